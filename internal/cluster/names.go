@@ -1,0 +1,21 @@
+package cluster
+
+const (
+	// NodeUserPrefix starts the user name of a node's agent; the node's name follows.
+	NodeUserPrefix = "system:node:"
+
+	// ControllersUser is the identity of the controllers, the scheduler among them.
+	ControllersUser = "system:kube-controller-manager"
+
+	// APIServerUser is the identity with which a server calls a node's agent.
+	APIServerUser = "system:kube-apiserver"
+
+	// RootCAConfigMap is the ConfigMap, present in every namespace, that holds the cluster's CA.
+	RootCAConfigMap = "kube-root-ca.crt"
+
+	// DNSService is the Service in kube-system that stands for cluster DNS. It has no endpoints.
+	DNSService = "kube-dns"
+
+	// AgentPort is where a node's agent serves logs, streams and metrics by default.
+	AgentPort = 10250
+)
