@@ -1,0 +1,93 @@
+package docker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/registry"
+
+	"wherry.dev/wherry/nodeagent/engine"
+)
+
+// Image implements engine.Images.
+func (e *Engine) Image(ctx context.Context, ref string) (engine.Image, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	got, err := e.api().ImageInspect(ctx, ref)
+	if err != nil {
+		return engine.Image{}, plain(err)
+	}
+	img := engine.Image{ID: got.ID, Tags: got.RepoTags, Size: got.Size}
+	if got.Config != nil {
+		img.User = got.Config.User
+	}
+	// An image may be known in several repositories, and only the one asked for is the pod's business.
+	if named, err := reference.ParseNormalizedNamed(ref); err == nil {
+		for _, known := range got.RepoDigests {
+			if digest, ok := strings.CutPrefix(known, reference.FamiliarName(named)+"@"); ok {
+				img.Digest = named.Name() + "@" + digest
+				break
+			}
+		}
+	}
+	return img, nil
+}
+
+// Pull implements engine.Images.
+func (e *Engine) Pull(ctx context.Context, ref string, auth engine.Credential, progress func(done, total int64)) error {
+	encoded, err := registry.EncodeAuthConfig(registry.AuthConfig{
+		Username: auth.Username, Password: auth.Password, IdentityToken: auth.IdentityToken,
+	})
+	if err != nil {
+		return err
+	}
+	reply, err := e.api().ImagePull(ctx, ref, image.PullOptions{RegistryAuth: encoded})
+	if err != nil {
+		return plain(err)
+	}
+	defer reply.Close()
+	return readProgress(reply, progress)
+}
+
+// readProgress reads a reply to its end, since a failure arrives inside a successful response.
+func readProgress(reply io.Reader, progress func(done, total int64)) error {
+	type count struct{ Current, Total int64 }
+	var sum count
+	layers := map[string]count{}
+	for decoder := json.NewDecoder(reply); ; {
+		var m struct {
+			ID, Status, Error string
+			ProgressDetail    count
+			ErrorDetail       struct{ Message string }
+		}
+		switch err := decoder.Decode(&m); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("reading Docker's reply: %w", err)
+		case m.ErrorDetail.Message != "":
+			return errors.New(m.ErrorDetail.Message)
+		case m.Error != "":
+			return errors.New(m.Error)
+		case m.Status == "Downloading":
+			sum.Current += m.ProgressDetail.Current - layers[m.ID].Current
+			sum.Total += m.ProgressDetail.Total - layers[m.ID].Total
+			layers[m.ID] = m.ProgressDetail
+		}
+		progress(sum.Current, sum.Total)
+	}
+}
+
+// RemoveImage implements engine.Images.
+func (e *Engine) RemoveImage(ctx context.Context, ref string) error {
+	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
+	defer cancel()
+	_, err := e.api().ImageRemove(ctx, ref, image.RemoveOptions{PruneChildren: true})
+	return unlessGone(err)
+}
