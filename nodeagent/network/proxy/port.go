@@ -1,0 +1,191 @@
+package proxy
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
+)
+
+// otherProxyLabel hands a Service to another proxy.
+const otherProxyLabel = "service.kubernetes.io/service-proxy-name"
+
+var (
+	anyAddress = netip.IPv4Unspecified()
+
+	protocolNumbers = map[corev1.Protocol]uint8{
+		corev1.ProtocolTCP: unix.IPPROTO_TCP, corev1.ProtocolUDP: unix.IPPROTO_UDP, corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
+	}
+)
+
+// A frontend is where clients connect. With anyAddress it covers the host's addresses, apart from loopback.
+type frontend struct {
+	Protocol corev1.Protocol
+	Addr     netip.AddrPort
+}
+
+func (f frontend) String() string {
+	if f.Addr.Addr() == anyAddress {
+		return fmt.Sprintf("port %d/%s", f.Addr.Port(), f.Protocol)
+	}
+	return fmt.Sprintf("%s/%s", f.Addr, f.Protocol)
+}
+
+// A door is the way in that a frontend offers, which decides the policies that apply.
+type door int
+
+const (
+	clusterIP door = iota
+	external       // a node port or an external IP
+	loadBalancer
+	hostPort
+)
+
+// A port is all that the rules must know about one port of a Service, or one host port of a pod.
+type port struct {
+	// Name is unique, and names the port's chains.
+	Name      string
+	Protocol  corev1.Protocol
+	Frontends map[frontend]door
+	Endpoints []endpoint
+
+	InternalLocal, ExternalLocal bool
+	Affinity                     time.Duration
+	// Restricted limits the load balancer to SourceRanges, even if none of them is IPv4.
+	Restricted   bool
+	SourceRanges []netip.Prefix
+}
+
+// An endpoint is serving. If it is not ready it is terminating, and is used only when no other is left.
+type endpoint struct {
+	Addr         netip.AddrPort
+	Ready, Local bool
+}
+
+// usable returns the endpoints that get new connections, among all or among this node's.
+func (p port) usable(localOnly bool) []netip.AddrPort {
+	var ready, terminating []netip.AddrPort
+	for _, e := range p.Endpoints {
+		switch {
+		case localOnly && !e.Local:
+		case e.Ready:
+			ready = append(ready, e.Addr)
+		default:
+			terminating = append(terminating, e.Addr)
+		}
+	}
+	if len(ready) > 0 {
+		return ready
+	}
+	return terminating
+}
+
+// servicePorts reads a Service. It gives nothing for one that has no cluster IP.
+func servicePorts(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, nodeName string) []port {
+	spec := service.Spec
+	address, ok := parseIPv4(spec.ClusterIP)
+	if _, foreign := service.Labels[otherProxyLabel]; foreign || !ok {
+		return nil
+	}
+	common := port{
+		InternalLocal: ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
+		ExternalLocal: spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+		Affinity:      affinity(spec),
+	}
+	common.SourceRanges, common.Restricted = sourceRanges(service)
+
+	var ports []port
+	for _, declared := range spec.Ports {
+		p := common
+		p.Protocol = cmp.Or(declared.Protocol, corev1.ProtocolTCP)
+		p.Name = strings.Join([]string{service.Namespace, service.Name, strings.ToLower(string(p.Protocol)), strconv.Itoa(int(declared.Port))}, "/")
+		p.Endpoints = endpointsOf(endpointSlices, declared.Name, p.Protocol, nodeName)
+		p.Frontends = map[frontend]door{}
+		open := func(addr netip.Addr, number int32, d door) {
+			p.Frontends[frontend{p.Protocol, netip.AddrPortFrom(addr, uint16(number))}] = d
+		}
+		if declared.NodePort != 0 {
+			open(anyAddress, declared.NodePort, external)
+		}
+		for _, text := range spec.ExternalIPs {
+			if addr, ok := parseIPv4(text); ok {
+				open(addr, declared.Port, external)
+			}
+		}
+		for _, ingress := range service.Status.LoadBalancer.Ingress {
+			// Traffic for a balancer in Proxy mode must really go to it.
+			addr, ok := parseIPv4(ingress.IP)
+			if ok && spec.Type == corev1.ServiceTypeLoadBalancer && ptr.Deref(ingress.IPMode, "") != corev1.LoadBalancerIPModeProxy {
+				open(addr, declared.Port, loadBalancer)
+			}
+		}
+		open(address, declared.Port, clusterIP)
+		ports = append(ports, p)
+	}
+	return ports
+}
+
+func affinity(spec corev1.ServiceSpec) time.Duration {
+	if spec.SessionAffinity != corev1.ServiceAffinityClientIP {
+		return 0
+	}
+	seconds := corev1.DefaultClientIPServiceAffinitySeconds
+	if config := spec.SessionAffinityConfig; config != nil && config.ClientIP != nil {
+		seconds = ptr.Deref(config.ClientIP.TimeoutSeconds, seconds)
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+func sourceRanges(service *corev1.Service) (ranges []netip.Prefix, restricted bool) {
+	texts := service.Spec.LoadBalancerSourceRanges
+	if annotation := strings.TrimSpace(service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); len(texts) == 0 && annotation != "" {
+		texts = strings.Split(annotation, ",")
+	}
+	for _, text := range texts {
+		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && prefix.Addr().Is4() {
+			ranges = append(ranges, prefix)
+		}
+	}
+	return ranges, len(texts) > 0
+}
+
+// endpointsOf returns the serving endpoints of one port, in order. An endpoint may be in two slices while it moves.
+func endpointsOf(endpointSlices []*discoveryv1.EndpointSlice, portName string, protocol corev1.Protocol, nodeName string) []endpoint {
+	found := map[netip.AddrPort]endpoint{}
+	for _, slice := range endpointSlices {
+		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
+			return p.Port != nil && ptr.Deref(p.Name, "") == portName && ptr.Deref(p.Protocol, corev1.ProtocolTCP) == protocol
+		})
+		if i < 0 || slice.AddressType != discoveryv1.AddressTypeIPv4 {
+			continue
+		}
+		for _, e := range slice.Endpoints {
+			ready := ptr.Deref(e.Conditions.Ready, true)
+			draining := ptr.Deref(e.Conditions.Serving, true) && ptr.Deref(e.Conditions.Terminating, false)
+			if len(e.Addresses) == 0 || !ready && !draining {
+				continue
+			}
+			if addr, ok := parseIPv4(e.Addresses[0]); ok {
+				target := netip.AddrPortFrom(addr, uint16(*slice.Ports[i].Port))
+				local := ptr.Deref(e.NodeName, "") == nodeName
+				found[target] = endpoint{Addr: target, Ready: ready || found[target].Ready, Local: local || found[target].Local}
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(found), func(a, b endpoint) int { return a.Addr.Compare(b.Addr) })
+}
+
+// parseIPv4 accepts only addresses that a packet can be forwarded to: no loopback, link-local or multicast ones.
+func parseIPv4(text string) (netip.Addr, bool) {
+	addr, err := netip.ParseAddr(text)
+	return addr, err == nil && addr.Is4() && addr.IsGlobalUnicast()
+}

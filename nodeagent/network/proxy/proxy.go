@@ -1,0 +1,312 @@
+// Package proxy owns the contents of the nftables table: the rules that lead Services and host ports to
+// pods, and the fixed ones that guard and masquerade the pod network.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+
+	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/nodeagent/network/catalog"
+	"wherry.dev/wherry/nodeagent/network/nft"
+)
+
+// Options are what a Proxy needs.
+type Options struct {
+	NodeName string
+	Cluster  cluster.Network
+	Catalog  *catalog.Catalog
+	// Events may be nil.
+	Events record.EventRecorder
+	// TableChanged is told of other programs' changes, as by nft.Open.
+	TableChanged func(table string)
+}
+
+// An owner is a Service, a pod's link, or, with neither, cluster DNS.
+type owner struct {
+	service types.NamespacedName
+	link    string
+}
+
+func (o owner) String() string {
+	switch {
+	case o.link != "":
+		return "a pod's hostPort"
+	case o == owner{}:
+		return "cluster DNS"
+	default:
+		return "the Service " + o.service.String()
+	}
+}
+
+// Proxy keeps the table in step with Services and host ports. Its methods may be called concurrently.
+type Proxy struct {
+	opts Options
+
+	mu     sync.Mutex
+	claims claims
+	health map[types.NamespacedName]*healthCheck
+	// served is what the table should hold. For the owners that have changed since the last commit,
+	// committed is what it does hold.
+	served, committed map[owner][]port
+	// waiting says why each of these Services lacks a frontend.
+	waiting map[types.NamespacedName]string
+	// conn is nil when the table's contents are unknown.
+	conn       *nft.Conn
+	staleFlows bool
+	closed     bool
+}
+
+// New returns a Proxy that writes nothing until Sync.
+func New(opts Options) *Proxy {
+	return &Proxy{
+		opts:      opts,
+		claims:    claims{network: opts.Cluster, held: map[frontend]claim{}},
+		health:    map[types.NamespacedName]*healthCheck{},
+		served:    map[owner][]port{},
+		committed: map[owner][]port{},
+		waiting:   map[types.NamespacedName]string{},
+	}
+}
+
+// AdoptHostPorts takes over, from an earlier agent's table, the host ports of links that have an address.
+func (p *Proxy) AdoptHostPorts(address func(link string) (netip.Addr, bool)) {
+	// If the table cannot be read it cannot be written either, and Sync says why.
+	chains, _ := nft.Chains(nft.TableName)
+	found := map[owner][]port{}
+	for _, chain := range chains {
+		link, h, ok := parseHostPortChain(chain)
+		if !ok {
+			continue
+		}
+		if addr, ok := address(link); ok {
+			if adopted, err := h.port(link, addr); err == nil {
+				found[owner{link: link}] = append(found[owner{link: link}], adopted)
+			}
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for o, ports := range found {
+		p.stage(o, ports)
+	}
+}
+
+// SetDNS leads port 53 of the cluster's DNS address to the agent's server, from the next Sync on.
+func (p *Proxy) SetDNS(server netip.AddrPort) {
+	var ports []port
+	for _, protocol := range []corev1.Protocol{corev1.ProtocolUDP, corev1.ProtocolTCP} {
+		ports = append(ports, port{
+			Name:      "dns/" + strings.ToLower(string(protocol)),
+			Protocol:  protocol,
+			Frontends: map[frontend]door{{protocol, netip.AddrPortFrom(p.opts.Cluster.DNSAddr(), 53)}: clusterIP},
+			Endpoints: []endpoint{{Addr: server, Ready: true, Local: true}},
+		})
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stage(owner{}, ports)
+}
+
+// SetHostPorts opens all of a pod's host ports, or none, from the next Sync on. It reports whether
+// there is anything to sync.
+func (p *Proxy) SetHostPorts(link string, pod netip.Addr, hostPorts []HostPort) (changed bool, err error) {
+	var ports []port
+	for _, h := range hostPorts {
+		wanted, err := h.port(link, pod)
+		if err != nil {
+			return false, err
+		}
+		ports = append(ports, wanted)
+	}
+	o := owner{link: link}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || len(ports)+len(p.served[o]) == 0 {
+		return false, nil
+	}
+	if refusals := p.stage(o, ports); len(refusals) > 0 {
+		p.stage(o, nil)
+		return true, fmt.Errorf("opening a hostPort: %w", refusals[0])
+	}
+	return true, nil
+}
+
+// Sync commits, in one transaction, all that has changed in the catalog and the host ports. The first
+// call must wait until the catalog is complete, since it replaces the earlier agent's rules.
+func (p *Proxy) Sync(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	type change struct {
+		name    types.NamespacedName
+		service *corev1.Service
+		created int64
+	}
+	var changes []change
+	for _, name := range p.opts.Catalog.Changed() {
+		c := change{name: name, service: p.opts.Catalog.Service(name)}
+		if c.service != nil {
+			c.created = c.service.CreationTimestamp.Unix()
+		}
+		changes = append(changes, c)
+	}
+	// The deleted make room first. Then the oldest Service wins an address, on every node and after a restart.
+	slices.SortFunc(changes, func(a, b change) int {
+		return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare(a.name.String(), b.name.String()))
+	})
+	for _, c := range changes {
+		p.stageService(ctx, c.name, c.service)
+	}
+	// What one Service or pod gave up, or a program on the host, another Service may be waiting for.
+	for _, name := range slices.Collect(maps.Keys(p.waiting)) {
+		p.stageService(ctx, name, p.opts.Catalog.Service(name))
+	}
+	if p.conn != nil {
+		err := p.update()
+		if err == nil {
+			return nil
+		}
+		logr.FromContextOrDiscard(ctx).V(1).Info("Replacing the table after a failed update", "reason", err)
+	}
+	return p.replace()
+}
+
+func (p *Proxy) stageService(ctx context.Context, name types.NamespacedName, service *corev1.Service) {
+	var ports []port
+	var healthPort int32
+	if service != nil {
+		ports, healthPort = servicePorts(service, p.opts.Catalog.Slices(name), p.opts.NodeName), service.Spec.HealthCheckNodePort
+	}
+	for _, wanted := range ports {
+		// The agent answers these itself.
+		delete(wanted.Frontends, frontend{wanted.Protocol, netip.AddrPortFrom(p.opts.Cluster.DNSAddr(), 53)})
+	}
+	var reasons []string
+	for _, err := range append(p.stage(owner{service: name}, ports), p.setHealthCheck(name, healthPort, ports)) {
+		if err != nil {
+			reasons = append(reasons, err.Error())
+		}
+	}
+	if len(reasons) == 0 {
+		delete(p.waiting, name)
+		return
+	}
+	slices.Sort(reasons)
+	if why := strings.Join(reasons, "; "); why != p.waiting[name] {
+		p.waiting[name] = why
+		logr.FromContextOrDiscard(ctx).Info("A port of a Service is not served on this node", "service", name, "reason", why)
+		if p.opts.Events != nil {
+			p.opts.Events.Eventf(service, corev1.EventTypeWarning, "PortUnavailable", "Not served on node %s: %s", p.opts.NodeName, why)
+		}
+	}
+}
+
+func (p *Proxy) setHealthCheck(name types.NamespacedName, number int32, ports []port) error {
+	check := p.health[name]
+	if check != nil && check.number != number {
+		check.stop()
+		delete(p.health, name)
+		check = nil
+	}
+	if number == 0 {
+		return nil
+	}
+	if check == nil {
+		var err error
+		if check, err = startHealthCheck(name, number); err != nil {
+			return err
+		}
+		p.health[name] = check
+	}
+	check.count(ports)
+	return nil
+}
+
+// stage records what an owner wants, less the frontends that it cannot have.
+func (p *Proxy) stage(o owner, ports []port) (refusals []error) {
+	old := p.served[o]
+	if _, pending := p.committed[o]; !pending {
+		p.committed[o] = old
+	}
+	if p.served[o], refusals = p.claims.take(o, old, ports); len(ports) == 0 {
+		delete(p.served, o)
+	}
+	return refusals
+}
+
+func (p *Proxy) update() error {
+	var old, want []port
+	for o, ports := range p.committed {
+		old, want = append(old, ports...), append(want, p.served[o]...)
+		p.staleFlows = p.staleFlows || udpChanged(ports, p.served[o])
+	}
+	clear(p.committed)
+	return p.conn.Update(render(p.opts.Cluster, old), render(p.opts.Cluster, want))
+}
+
+func (p *Proxy) replace() error {
+	p.disconnect()
+	conn, err := nft.Open(p.opts.TableChanged)
+	if err != nil {
+		return err
+	}
+	want := render(p.opts.Cluster, slices.Concat(slices.Collect(maps.Values(p.served))...))
+	want.Add(renderBase(p.opts.Cluster))
+	if err := conn.Replace(want); err != nil {
+		conn.Close()
+		return err
+	}
+	p.conn, p.committed, p.staleFlows = conn, map[owner][]port{}, true
+	return nil
+}
+
+func (p *Proxy) disconnect() {
+	if p.conn != nil {
+		p.conn.Close()
+		p.conn = nil
+	}
+}
+
+// DeleteStaleFlows makes UDP clients follow what Sync has committed.
+func (p *Proxy) DeleteStaleFlows() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.staleFlows {
+		return nil
+	}
+	err := deleteStaleFlows(p.opts.Cluster, p.served)
+	p.staleFlows = err != nil
+	return err
+}
+
+// Invalidate makes the next Sync write the whole table.
+func (p *Proxy) Invalidate() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.disconnect()
+}
+
+// Close frees the proxy's sockets and leaves its rules in place.
+func (p *Proxy) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	p.disconnect()
+	for f := range p.claims.held {
+		p.claims.release(f)
+	}
+	for _, check := range p.health {
+		check.stop()
+	}
+}

@@ -1,0 +1,197 @@
+package network
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"wherry.dev/wherry/nodeagent/network/dns"
+	"wherry.dev/wherry/nodeagent/network/firewall"
+	"wherry.dev/wherry/nodeagent/network/nft"
+	"wherry.dev/wherry/nodeagent/network/podlink"
+)
+
+const (
+	// checkPeriod paces the look at what the kernel does not announce: legacy iptables, the forwarding
+	// switch, and ports that the host's programs have given up.
+	checkPeriod = 30 * time.Second
+	// settleTime lets a firewall's reload finish, and paces a fight with a program that undoes our work.
+	settleTime = 250 * time.Millisecond
+)
+
+// Run keeps the rules current and serves DNS until ctx ends. It leaves links and rules in place.
+// Trouble with the kernel is retried and shown by Status, not returned.
+func (n *Network) Run(ctx context.Context) error {
+	defer n.stop()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return watchAddresses(ctx, n.disturbed.raise) })
+	group.Go(func() error {
+		n.proxy.AdoptHostPorts(n.links.Address)
+		// An earlier agent's rules serve on until we know what replaces them.
+		if n.catalog.Wait(ctx) == nil {
+			n.loop(ctx, group)
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+func (n *Network) stop() {
+	n.proxy.Close()
+	n.setRulesErr(errStopped)
+	n.finishPass(n.beginPass(), errStopped)
+}
+
+// loop makes a pass whenever there is news. Changes that arrive during one share the next, so there is
+// batching under load and no delay otherwise.
+func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
+	log := logr.FromContextOrDiscard(ctx)
+	var (
+		server    *dns.Server
+		hostErr   error
+		retryIn   time.Duration
+		disturbed <-chan struct{}
+	)
+	// checkHost puts right all that is not in our table.
+	checkHost := func() (err error) {
+		if err := podlink.RouteRanges(n.opts.Cluster, n.opts.NodeIP); err != nil {
+			return err
+		}
+		if server == nil {
+			if server, err = dns.Listen(n.opts.Cluster, n.catalog); err != nil {
+				return err
+			}
+			n.proxy.SetDNS(server.Addr())
+			group.Go(func() error { return server.Serve(ctx) })
+		}
+		return n.firewall.Ensure(ctx, podlink.Uplink(n.opts.NodeIP).Name)
+	}
+	check := time.NewTimer(0)
+	defer check.Stop()
+	for due := true; ; {
+		if due {
+			hostErr, disturbed = checkHost(), n.disturbed
+			check.Reset(wait.Jitter(checkPeriod, 0.2))
+			if n.tableTouched.Swap(false) {
+				log.Info("Restoring the nftables table, which another program changed")
+				n.proxy.Invalidate()
+			}
+		}
+		waiters := n.beginPass()
+		// The table's error goes first: it names a missing kernel feature, which iptables also trips on.
+		err := cmp.Or(n.proxy.Sync(ctx), hostErr)
+		if ctx.Err() != nil {
+			n.finishPass(waiters, errStopped)
+			return
+		}
+		n.setRulesErr(err)
+		if err == nil {
+			err = n.proxy.DeleteStaleFlows()
+			n.finishPass(waiters, nil)
+		} else {
+			n.finishPass(waiters, err)
+		}
+		if err == nil {
+			retryIn = 0
+		} else if due || retryIn == 0 {
+			retryIn = min(max(2*retryIn, settleTime), checkPeriod)
+			check.Reset(retryIn)
+			log.Error(err, "Setting up the node's network failed", "retryIn", retryIn)
+		}
+
+		due = false
+		select {
+		case <-ctx.Done():
+			return
+		case <-n.wake:
+		case <-disturbed:
+			// Deaf until the check, so that a stream of changes cannot put it off.
+			disturbed = nil
+			check.Reset(settleTime)
+		case <-check.C:
+			due = true
+		}
+	}
+}
+
+func (n *Network) tableChanged(table string) {
+	if table == nft.TableName || table == "" {
+		n.tableTouched.Store(true)
+	}
+	if table == nft.TableName || table == firewall.Table || table == "" {
+		n.disturbed.raise()
+	}
+}
+
+// awaitPass returns the result of a pass that begins after the call.
+func (n *Network) awaitPass(ctx context.Context) error {
+	result := make(chan error, 1)
+	n.mu.Lock()
+	n.nextPass = append(n.nextPass, result)
+	stopped := errors.Is(n.rulesErr, errStopped)
+	n.mu.Unlock()
+	if stopped {
+		return errStopped
+	}
+	n.wake.raise()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (n *Network) beginPass() (waiters []chan<- error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	waiters, n.nextPass = n.nextPass, nil
+	return waiters
+}
+
+func (n *Network) finishPass(waiters []chan<- error, err error) {
+	for _, waiter := range waiters {
+		waiter <- err
+	}
+}
+
+// watchAddresses reports changes to the host's addresses. When the node's address lapses, the kernel
+// silently drops the routes that name it as their source.
+func watchAddresses(ctx context.Context, changed func()) error {
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: unix.RTMGRP_IPV4_IFADDR})
+	if err != nil {
+		return fmt.Errorf("watching the host's addresses: %w", err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	for {
+		_, err := conn.Receive()
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil && !errors.Is(err, unix.ENOBUFS) {
+			return fmt.Errorf("watching the host's addresses: %w", err)
+		}
+		changed()
+	}
+}
+
+// A signal wakes one receiver, once, however often it is raised in the meantime.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
