@@ -47,7 +47,7 @@ func (n *Network) Run(ctx context.Context) error {
 func (n *Network) stop() {
 	n.proxy.Close()
 	n.setRulesErr(errStopped)
-	n.finishPass(n.beginPass(), errStopped)
+	finishPass(n.beginPass(), errStopped)
 }
 
 // loop makes a pass whenever there is news. Changes that arrive during one share the next, so there is
@@ -89,15 +89,14 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 		// The table's error goes first: it names a missing kernel feature, which iptables also trips on.
 		err := cmp.Or(n.proxy.Sync(ctx), hostErr)
 		if ctx.Err() != nil {
-			n.finishPass(waiters, errStopped)
+			finishPass(waiters, errStopped)
 			return
 		}
 		n.setRulesErr(err)
+		finishPass(waiters, err)
 		if err == nil {
+			// A failure here is retried, but leaves the node Ready.
 			err = n.proxy.DeleteStaleFlows()
-			n.finishPass(waiters, nil)
-		} else {
-			n.finishPass(waiters, err)
 		}
 		if err == nil {
 			retryIn = 0
@@ -157,7 +156,7 @@ func (n *Network) beginPass() (waiters []chan<- error) {
 	return waiters
 }
 
-func (n *Network) finishPass(waiters []chan<- error, err error) {
+func finishPass(waiters []chan<- error, err error) {
 	for _, waiter := range waiters {
 		waiter <- err
 	}

@@ -84,6 +84,9 @@ func New(opts Options) *Proxy {
 func (p *Proxy) AdoptHostPorts(address func(link string) (netip.Addr, bool)) {
 	// If the table cannot be read it cannot be written either, and Sync says why.
 	chains, _ := nft.Chains(nft.TableName)
+	// Addresses are read under the lock, or a pod detached meanwhile would get its ports back.
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	found := map[owner][]port{}
 	for _, chain := range chains {
 		link, h, ok := parseHostPortChain(chain)
@@ -96,8 +99,6 @@ func (p *Proxy) AdoptHostPorts(address func(link string) (netip.Addr, bool)) {
 			}
 		}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	for o, ports := range found {
 		p.stage(o, ports)
 	}

@@ -1,0 +1,66 @@
+package proxy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
+	"pgregory.net/rapid"
+)
+
+func TestEndpointChoice(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var all []*discoveryv1.EndpointSlice
+		var ready, draining []netip.AddrPort
+		localOnly := rapid.Bool().Draw(t, "localOnly")
+		for i := range rapid.IntRange(0, 6).Draw(t, "endpoints") {
+			addr := netip.MustParseAddrPort(fmt.Sprintf("10.52.0.%d:8080", i+2))
+			serving, terminating := rapid.Bool().Draw(t, "serving"), rapid.Bool().Draw(t, "terminating")
+			node := rapid.SampledFrom([]string{"here", "there"}).Draw(t, "node")
+			slice := &discoveryv1.EndpointSlice{
+				AddressType: discoveryv1.AddressTypeIPv4,
+				Ports:       []discoveryv1.EndpointPort{{Name: ptr.To("other"), Port: ptr.To[int32](1)}, {Port: ptr.To[int32](8080)}},
+				Endpoints: []discoveryv1.Endpoint{{
+					Addresses: []string{addr.Addr().String()}, NodeName: &node,
+					Conditions: discoveryv1.EndpointConditions{Ready: ptr.To(serving && !terminating), Serving: &serving, Terminating: &terminating},
+				}},
+			}
+			all = append(all, slices.Repeat([]*discoveryv1.EndpointSlice{slice}, rapid.IntRange(1, 2).Draw(t, "copies"))...)
+			switch {
+			case !serving || localOnly && node != "here":
+			case terminating:
+				draining = append(draining, addr)
+			default:
+				ready = append(ready, addr)
+			}
+		}
+		want := ready
+		if len(want) == 0 {
+			want = draining
+		}
+		p := port{Endpoints: endpointsOf(rapid.Permutation(all).Draw(t, "order"), "", corev1.ProtocolTCP, "here")}
+		if got := p.usable(localOnly); !slices.Equal(got, want) {
+			t.Fatalf("got %v, want %v", got, want)
+		}
+	})
+}
+
+func FuzzHostPortChainNamesReadBack(f *testing.F) {
+	f.Add("hostport/wpod0123456789a/UDP/192.0.2.1/53/5353")
+	f.Add("hostport/wpod0123456789a/TCP/0.0.0.0/80/8080")
+	f.Fuzz(func(t *testing.T, name string) {
+		link, first, ok := parseHostPortChain(name)
+		p, err := first.port(link, netip.MustParseAddr("10.52.0.2"))
+		if !ok || err != nil {
+			return
+		}
+		first.Protocol = p.Protocol
+		if _, second, _ := parseHostPortChain(hostPortKind + "/" + p.Name); second != first {
+			t.Errorf("%+v was read back as %+v", first, second)
+		}
+	})
+}
