@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,6 +33,8 @@ const (
 const (
 	oldestAPI            = "1.41"
 	recursiveReadOnlyAPI = "1.44"
+
+	containerdRoot = "/var/lib/containerd"
 )
 
 // Options says which Docker to use, and as whom.
@@ -121,9 +124,14 @@ func (e *Engine) Info(ctx context.Context) (engine.Info, error) {
 	if has("rootless") || has("userns") {
 		return engine.Info{}, errors.New("this Docker is rootless or remaps users: set DOCKER_HOST to one that runs as root without userns-remap")
 	}
+	// With the containerd image store, images lie under containerd's root, which Docker does not report.
+	imageDir := info.DockerRootDir
+	if _, err := os.Stat(containerdRoot); err == nil && slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}) {
+		imageDir = containerdRoot
+	}
 	return engine.Info{
 		Name: "docker", Version: info.ServerVersion, OS: info.OperatingSystem, Kernel: info.KernelVersion,
-		ImageDir: info.DockerRootDir,
+		ImageDir: imageDir, LogDir: info.DockerRootDir,
 		AppArmor: has("apparmor"),
 		RecursiveReadOnly: !versions.LessThan(e.api().ClientVersion(), recursiveReadOnlyAPI) &&
 			kernelAtLeast(info.KernelVersion, 5, 12),

@@ -70,7 +70,7 @@ func (e *Engine) Exec(ctx context.Context, id string, command engine.Command) er
 		Cmd: command.Args, Tty: command.TTY, AttachStdin: command.In != nil, AttachStdout: true, AttachStderr: true,
 	})
 	if err != nil {
-		return plain(err)
+		return fmt.Errorf("%w: %w", engine.ErrNotStarted, plain(err))
 	}
 	conn, err := e.api().ContainerExecAttach(ctx, exec.ID, container.ExecAttachOptions{Tty: command.TTY})
 	if err != nil {

@@ -15,6 +15,9 @@ import (
 // ErrNotFound says that a container or an image does not exist.
 var ErrNotFound = errors.New("not found")
 
+// ErrNotStarted says that the engine did not take a command, so that the fault is not the command's.
+var ErrNotStarted = errors.New("the command was not started")
+
 // Containers runs the containers of one node, and sees no others.
 // "Already started", "already stopped" and "already gone" are success.
 type Containers interface {
@@ -56,8 +59,8 @@ type Images interface {
 type Info struct {
 	Name, Version string
 	OS, Kernel    string
-	// ImageDir is a folder on the file system that holds images and writable layers.
-	ImageDir          string
+	// ImageDir is a folder on the file system that holds images and writable layers, and LogDir on that of logs.
+	ImageDir, LogDir  string
 	AppArmor          bool
 	RecursiveReadOnly bool
 }

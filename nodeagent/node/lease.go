@@ -1,0 +1,78 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/klog/v2"
+
+	"wherry.dev/wherry/internal/cluster"
+)
+
+// heartbeatRetry lets several tries fit into what is left of the Lease.
+const heartbeatRetry = 500 * time.Millisecond
+
+// A Heartbeat renews a node's Lease with one server.
+type Heartbeat struct {
+	Client coordinationclient.LeaseInterface
+	// Node returns the Node, which owns the Lease.
+	Node func() *corev1.Node
+
+	lease *coordinationv1.Lease
+}
+
+// Run beats until the context ends.
+func (h *Heartbeat) Run(ctx context.Context) {
+	failing := false
+	for {
+		next := time.Now().Add(cluster.HeartbeatInterval)
+		err := h.beat(ctx)
+		if apierrors.IsConflict(err) { // A server has noted that it hears the node, or that it does not.
+			err = h.beat(ctx)
+		}
+		if err != nil {
+			next = time.Now().Add(heartbeatRetry)
+			if !failing && ctx.Err() == nil {
+				klog.FromContext(ctx).Error(err, "Cannot renew the node's Lease; retrying")
+			}
+		}
+		failing = err != nil
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(next)):
+		}
+	}
+}
+
+// beat has a short deadline, since a dead connection would otherwise go unnoticed for longer than the Lease lasts.
+func (h *Heartbeat) beat(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, cluster.HeartbeatInterval)
+	defer cancel()
+	node, lease := h.Node(), h.lease
+	if h.lease = nil; lease == nil {
+		lease, err = h.Client.Get(ctx, node.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}
+		} else if err != nil {
+			return err
+		}
+	}
+	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
+	lease.Spec.HolderIdentity, lease.Spec.LeaseDurationSeconds = new(node.Name), new(int32(cluster.HeartbeatTimeout/time.Second))
+	lease.Spec.RenewTime = new(metav1.NowMicro())
+	if lease.ResourceVersion == "" {
+		lease, err = h.Client.Create(ctx, lease, metav1.CreateOptions{})
+	} else {
+		lease, err = h.Client.Update(ctx, lease, metav1.UpdateOptions{})
+	}
+	if err == nil {
+		h.lease = lease
+	}
+	return err
+}

@@ -1,0 +1,207 @@
+// Package node keeps the agent's own Node object and its Lease.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+)
+
+const (
+	apiTimeout = 5 * time.Second
+	firstRetry = 50 * time.Millisecond
+	lastRetry  = 2 * time.Second
+)
+
+// Config is what a Keeper works with.
+type Config struct {
+	Host   Host
+	Client corev1client.NodeInterface
+	// Informer holds this node only. The caller starts it, after New.
+	Informer coreinformers.NodeInformer
+	// PodCIDR is told the node's range of pod addresses, once it has one.
+	PodCIDR func(netip.Prefix)
+}
+
+// A Keeper registers a node and writes its status whenever that differs from the truth.
+type Keeper struct {
+	Config
+	wakeUp            chan struct{}
+	current           atomic.Pointer[corev1.Node]
+	registered, ready chan struct{}
+	labelled          bool
+
+	mu     sync.Mutex
+	health health
+}
+
+// health is what the agent's parts say of the node.
+type health struct {
+	// problems holds why the node is not Ready, by the part that says so.
+	problems                     map[string]string
+	memoryPressure, diskPressure bool
+}
+
+// New returns a Keeper, which does nothing until it is run.
+func New(config Config) (*Keeper, error) {
+	k := &Keeper{Config: config, wakeUp: make(chan struct{}, 1), registered: make(chan struct{}), ready: make(chan struct{})}
+	k.health.problems = map[string]string{}
+	_, err := config.Informer.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(any) { k.wake() }, UpdateFunc: func(_, _ any) { k.wake() }, DeleteFunc: func(any) { k.wake() },
+	})
+	return k, err
+}
+
+func (k *Keeper) wake() {
+	select {
+	case k.wakeUp <- struct{}{}:
+	default:
+	}
+}
+
+// Registered is closed once the Node exists.
+func (k *Keeper) Registered() <-chan struct{} { return k.registered }
+
+// Ready is closed once the API has shown the node as Ready.
+func (k *Keeper) Ready() <-chan struct{} { return k.ready }
+
+// Current returns the Node as last seen, which must not be changed. It is nil until the node is registered.
+func (k *Keeper) Current() *corev1.Node { return k.current.Load() }
+
+// Fetch asks the server for the Node, and falls back on Current.
+func (k *Keeper) Fetch(ctx context.Context) *corev1.Node {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	if node, err := k.Client.Get(ctx, k.Host.Name, metav1.GetOptions{}); err == nil {
+		return node
+	}
+	return k.Current()
+}
+
+// SetProblem records why a part of the agent cannot run pods, or with nil that it can.
+func (k *Keeper) SetProblem(part string, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if delete(k.health.problems, part); err != nil {
+		k.health.problems[part] = err.Error()
+	}
+	k.wake()
+}
+
+// SetPressure records what the node is short of.
+func (k *Keeper) SetPressure(memory, disk bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.health.memoryPressure != memory || k.health.diskPressure != disk {
+		k.health.memoryPressure, k.health.diskPressure = memory, disk
+		k.wake()
+	}
+}
+
+// Run keeps the Node until the context ends.
+func (k *Keeper) Run(ctx context.Context) {
+	markRegistered, markReady := sync.OnceFunc(func() { close(k.registered) }), sync.OnceFunc(func() { close(k.ready) })
+	var delay time.Duration
+	for {
+		var retry <-chan time.Time
+		if err := k.sync(ctx); err != nil {
+			if delay == 0 && ctx.Err() == nil && !apierrors.IsConflict(err) {
+				klog.FromContext(ctx).Error(err, "Cannot report the node's status; retrying")
+			}
+			delay = min(max(2*delay, firstRetry), lastRetry)
+			retry = time.After(delay)
+		} else {
+			delay = 0
+			markRegistered()
+			node := k.Current()
+			if prefix, err := netip.ParsePrefix(node.Spec.PodCIDR); err == nil {
+				k.PodCIDR(prefix)
+			}
+			if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+				return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+			}) {
+				markReady()
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-k.wakeUp:
+		case <-retry:
+		}
+	}
+}
+
+func (k *Keeper) sync(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	k.mu.Lock()
+	h := k.health
+	h.problems = maps.Clone(h.problems)
+	k.mu.Unlock()
+
+	node, err := k.newest(ctx)
+	if apierrors.IsNotFound(err) && k.Current() != nil {
+		// An administrator removed the node, and it would be no use if that undid itself.
+		return errors.New("the Node was deleted: restart Wherry on this host to register it again")
+	} else if apierrors.IsNotFound(err) {
+		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: k.Host.Name, Labels: k.Host.labels()}}
+		node.Status = k.Host.status(node.Status, h, time.Now())
+		node, err = k.Client.Create(ctx, node, metav1.CreateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("registering node %s: %w", k.Host.Name, err)
+	}
+
+	// Labels are set once per start. After that they are the administrator's.
+	if next := node.DeepCopy(); !k.labelled {
+		for key, value := range k.Host.labels() {
+			metav1.SetMetaDataLabel(&next.ObjectMeta, key, value)
+		}
+		if !maps.Equal(next.Labels, node.Labels) {
+			if node, err = k.Client.Update(ctx, next, metav1.UpdateOptions{}); err != nil {
+				return fmt.Errorf("labelling the node: %w", err)
+			}
+		}
+		k.labelled = true
+	}
+	if status := k.Host.status(node.Status, h, time.Now()); !equality.Semantic.DeepEqual(status, node.Status) {
+		next := node.DeepCopy()
+		next.Status = status
+		if node, err = k.Client.UpdateStatus(ctx, next, metav1.UpdateOptions{}); err != nil {
+			return fmt.Errorf("updating the node's status: %w", err)
+		}
+	}
+	k.current.Store(node)
+	return nil
+}
+
+// newest returns the later of the cached Node and the Keeper's own last write. With no cached one it asks the server.
+func (k *Keeper) newest(ctx context.Context) (*corev1.Node, error) {
+	cached, err := k.Informer.Lister().Get(k.Host.Name)
+	if err != nil {
+		return k.Client.Get(ctx, k.Host.Name, metav1.GetOptions{})
+	}
+	if own := k.Current(); own != nil {
+		if order, err := resourceversion.CompareResourceVersion(own.ResourceVersion, cached.ResourceVersion); err == nil && order > 0 {
+			return own, nil
+		}
+	}
+	return cached, nil
+}
