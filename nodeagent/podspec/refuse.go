@@ -60,6 +60,7 @@ func Refusals(pod *corev1.Pod, features Features) []Refusal {
 	r.when(spec.OS != nil && spec.OS.Name != corev1.Linux, "spec.os", "this node runs Linux")
 	r.when(!ptr.Deref(spec.HostUsers, true), "spec.hostUsers", "Docker cannot give one pod a user namespace")
 	r.when(len(spec.ResourceClaims) > 0, "spec.resourceClaims", "dynamic resource allocation is not supported")
+	r.when(spec.Resources != nil && len(spec.Resources.Claims) > 0, "spec.resources.claims", "dynamic resource allocation is not supported")
 	r.when(spec.Resources != nil && len(spec.Resources.Limits) > 0, "spec.resources.limits", "pods have no cgroup of their own: set limits on the containers")
 	r.when(SecurityContext(pod).WindowsOptions != nil && ptr.Deref(SecurityContext(pod).WindowsOptions.HostProcess, false),
 		"spec.securityContext.windowsOptions.hostProcess", "this node runs Linux")

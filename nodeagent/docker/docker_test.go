@@ -1,0 +1,163 @@
+package docker
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/google/go-cmp/cmp"
+
+	"wherry.dev/wherry/nodeagent/engine"
+)
+
+// A daemon plays versions of Docker that are not at hand. The end-to-end tests use the real one.
+type daemon struct {
+	versions atomic.Pointer[[2]string]
+	created  atomic.Pointer[container.CreateRequest]
+	host     string
+}
+
+func startDaemon(t *testing.T, oldest, newest string) *daemon {
+	socket := filepath.Join(t.TempDir(), "s")
+	l, err := net.Listen("unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := &daemon{host: "unix://" + socket}
+	d.versions.Store(&[2]string{oldest, newest})
+	server := &httptest.Server{Listener: l, Config: &http.Server{Handler: d}}
+	server.Start()
+	t.Cleanup(server.Close)
+	return d
+}
+
+func (d *daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	versions := d.versions.Load()
+	w.Header().Set("Api-Version", versions[1])
+	switch version, path, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v"), "/"); {
+	case r.URL.Path == "/_ping":
+	case version < versions[0] || version > versions[1]:
+		http.Error(w, "client version "+version+" is not supported", http.StatusBadRequest)
+	case path == "containers/json":
+		fmt.Fprint(w, "[]")
+	case path == "containers/create":
+		var request container.CreateRequest
+		_ = json.NewDecoder(r.Body).Decode(&request)
+		d.created.Store(&request)
+		fmt.Fprint(w, `{"Id": "1", "Warnings": ["no swap limit"]}`)
+	case path == "events": // Since API 1.52 an event has no status, id or from.
+		fmt.Fprintf(w, `{"Type": "container", "Action": "die", "Actor": {"Attributes": {%q: "uid"}}}`, podUIDLabel)
+	}
+}
+
+func TestDockerMayBeReplacedUnderTheAgent(t *testing.T) {
+	d := startDaemon(t, "1.12", "1.41")
+	e, err := Connect(t.Context(), Options{Host: d.host})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer e.Close()
+	for _, versions := range [][2]string{{"1.12", "1.41"}, {"1.44", "1.52"}, {"1.24", "1.45"}, {"1.12", "1.41"}} {
+		d.versions.Store(&versions)
+		events, failed := e.Subscribe(t.Context())
+		select {
+		case pod := <-events:
+			if pod != "uid" {
+				t.Errorf("API %v: an event for pod %q, want uid", versions, pod)
+			}
+		case err := <-failed:
+			t.Errorf("API %v: %v", versions, err)
+		}
+		if _, err := e.List(t.Context(), ""); err != nil {
+			t.Errorf("API %v: %v", versions, err)
+		}
+	}
+}
+
+func TestConnectSaysWhatToDo(t *testing.T) {
+	for host, want := range map[string]string{
+		"unix://" + filepath.Join(t.TempDir(), "none"): "install and start it",
+		startDaemon(t, "1.12", "1.40").host:            "upgrade it",
+		"tcp://127.0.0.1:1":                            "name a unix:// socket",
+	} {
+		if _, err := Connect(t.Context(), Options{Host: host}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", host, err, want)
+		}
+	}
+}
+
+func TestCreateAvoidsDockersOwnDefaults(t *testing.T) {
+	d := startDaemon(t, "1.44", "1.52")
+	e, err := Connect(t.Context(), Options{Host: d.host})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer e.Close()
+	_, warnings, err := e.Create(t.Context(), engine.Spec{
+		Command:   []string{},
+		Resources: engine.Resources{MemoryBytes: 1},
+		Mounts:    []engine.Mount{{ReadOnly: true}, {ReadOnly: true, RecursiveReadOnly: true}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := d.created.Load()
+	plain, recursive := got.HostConfig.Mounts[0].BindOptions, got.HostConfig.Mounts[1].BindOptions
+	for what, holds := range map[string]bool{
+		"warnings are passed on":                  len(warnings) == 1,
+		"an empty command keeps the entrypoint":   got.Entrypoint == nil,
+		"read-only is not recursive":              plain.ReadOnlyNonRecursive && !plain.ReadOnlyForceRecursive,
+		"recursive read-only is forced":           recursive.ReadOnlyForceRecursive && !recursive.ReadOnlyNonRecursive,
+		"no propagation is named":                 plain.Propagation == "",
+		"a tiny memory limit is one Docker takes": got.HostConfig.Memory == leastMemory,
+		"there is no swap":                        got.HostConfig.MemorySwap == got.HostConfig.Memory,
+		"the limit on open files is explicit":     got.HostConfig.Ulimits[0].Soft >= 1024,
+		"logs are bounded":                        got.HostConfig.LogConfig.Config["max-size"] != "",
+	} {
+		if !holds {
+			t.Errorf("not so: %s", what)
+		}
+	}
+}
+
+func TestOnlyOurContainersAreOurs(t *testing.T) {
+	meta := engine.Meta{PodUID: "uid", Namespace: "ns", Pod: "web", Name: "app", Attempt: 2, Crashes: 1, Sandbox: "s", Image: "i", ImageID: "sha256:1"}
+	labels := new(Engine).labels(meta)
+	if diff := cmp.Diff(meta, metaOf(labels)); diff != "" {
+		t.Errorf("labels read back (-want +got):\n%s", diff)
+	}
+	for name, tc := range map[string]struct {
+		name, image string
+		want        bool
+	}{
+		"as made":                    {nameOf(meta), "sha256:1", true},
+		"renamed":                    {"mine", "sha256:1", true},
+		"run from a committed image": {"mine", "sha256:2", false},
+	} {
+		if got := isOurs(container.Summary{Labels: labels, Names: []string{"/" + tc.name}, ImageID: tc.image}); got != tc.want {
+			t.Errorf("%s: ours is %v", name, got)
+		}
+	}
+	if _, ok := podOf(map[string]string{podUIDLabel: "../../etc"}); ok {
+		t.Error("a path passed for a pod's UID")
+	}
+}
+
+func TestPullFailsInsideASuccessfulReply(t *testing.T) {
+	var done, total int64
+	err := readProgress(strings.NewReader(`
+		{"status": "Downloading", "id": "a", "progressDetail": {"current": 1, "total": 10}}
+		{"status": "Downloading", "id": "b", "progressDetail": {"current": 2, "total": 20}}
+		{"status": "Downloading", "id": "a", "progressDetail": {"current": 5, "total": 10}}
+		{"errorDetail": {"message": "unexpected EOF"}}`), func(d, t int64) { done, total = d, t })
+	if err == nil || err.Error() != "unexpected EOF" || done != 7 || total != 30 {
+		t.Errorf("got %d of %d and %v, want 7 of 30 and the daemon's error", done, total, err)
+	}
+}
