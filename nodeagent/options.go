@@ -70,8 +70,8 @@ func (p Policy) Validate() error {
 	switch {
 	case p.MaxPods < 0 || p.MaxPods > mostPods:
 		return fmt.Errorf("a node can run at most %d pods, not %d", mostPods, p.MaxPods)
-	case p.LogFileBytes < 0 || p.LogFiles < 0:
-		return errors.New("the size and count of log files cannot be negative")
+	case p.LogFileBytes < 0 || p.LogFiles < 0 || p.LogFiles == 1:
+		return errors.New("a container needs at least two log files, of a positive size")
 	}
 	check := func(what string, list corev1.ResourceList, known ...corev1.ResourceName) error {
 		for _, name := range slices.Sorted(maps.Keys(list)) {

@@ -20,27 +20,6 @@ import (
 // killTimeout is short because the agent may be on its way out.
 const killTimeout = 500 * time.Millisecond
 
-// Logs implements engine.Streams.
-func (e *Engine) Logs(ctx context.Context, id string, opts engine.LogOptions, stdout, stderr io.Writer) error {
-	tty, err := e.hasTTY(ctx, id)
-	if err != nil {
-		return err
-	}
-	query := container.LogsOptions{ShowStdout: stdout != nil, ShowStderr: stderr != nil, Follow: opts.Follow, Timestamps: opts.Timestamps}
-	if !opts.Since.IsZero() {
-		query.Since = opts.Since.Format(time.RFC3339Nano)
-	}
-	if opts.TailLines != nil {
-		query.Tail = strconv.FormatInt(*opts.TailLines, 10)
-	}
-	log, err := e.api().ContainerLogs(ctx, id, query)
-	if err != nil {
-		return plain(err)
-	}
-	defer log.Close()
-	return copyOutput(log, engine.Stdio{Out: stdout, Err: stderr, TTY: tty})
-}
-
 func (e *Engine) hasTTY(ctx context.Context, id string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()

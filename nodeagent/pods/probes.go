@@ -15,9 +15,9 @@ type monitor struct {
 	stop context.CancelFunc
 }
 
-func (m *Manager) target(c podspec.Container, id string, sandbox wiredSandbox) probe.Target {
+func (m *Manager) target(pod *corev1.Pod, c podspec.Container, id string, sandbox wiredSandbox) probe.Target {
 	return probe.Target{
-		Container: c.Container, Addr: sandbox.addr, NetNS: sandbox.NetNS(),
+		Container: c.Container, Addr: sandbox.addr, NetNS: podspec.NetNS(pod, sandbox.Container),
 		Exec: func(ctx context.Context, command engine.Command) error { return m.Streams.Exec(ctx, id, command) },
 	}
 }
@@ -45,7 +45,7 @@ func (w *worker) tendMonitors(ctx context.Context) {
 		ctx, stop := context.WithCancel(ctx)
 		m := &probe.Monitor{
 			Container: c.Container, StartedAt: i.StartedAt, Changed: w.wake,
-			Check: w.target(c, i.ID, wiredSandbox{w.sandbox().Container, w.PodIP}).Check,
+			Check: w.target(pod, c, i.ID, wiredSandbox{w.sandbox().Container, w.PodIP}).Check,
 			Failure: func(kind probe.Kind, err error) {
 				w.Events.Eventf(c.Reference(pod), corev1.EventTypeWarning, "Unhealthy", "%s probe failed: %v", kind, err)
 			},

@@ -142,7 +142,7 @@ func (s *starter) run(ctx context.Context) error {
 		s.event("Started", "Started container "+s.Name)
 	}
 	if hook := s.container.Hooks().PostStart; hook != nil {
-		switch err := s.w.target(s.container, s.made.ID, sandbox).Hook(ctx, hook); {
+		switch err := s.w.target(s.pod, s.container, s.made.ID, sandbox).Hook(ctx, hook); {
 		case err != nil && (ctx.Err() != nil || errors.Is(err, probe.ErrUnknown)):
 			return err
 		case err != nil:

@@ -37,7 +37,7 @@ func (w *worker) stop(ctx context.Context, s stop) {
 		if w.inSandbox(i) {
 			sandbox.Container = w.sandbox().Container
 		}
-		target := w.target(c, i.ID, sandbox)
+		target := w.target(pod, c, i.ID, sandbox)
 		hook = func(ctx context.Context) error { return target.Hook(ctx, c.Hooks().PreStop) }
 	}
 	j := w.spawn(ctx, t, func(ctx context.Context) error {

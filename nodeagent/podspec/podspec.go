@@ -111,6 +111,14 @@ func Namespaces(pod *corev1.Pod) engine.Namespaces {
 	}
 }
 
+// NetNS returns the path of the network namespace that the pod's containers use.
+func NetNS(pod *corev1.Pod, sandbox engine.Container) string {
+	if pod.Spec.HostNetwork {
+		return "/proc/thread-self/ns/net"
+	}
+	return sandbox.NetNS()
+}
+
 // Expand replaces each $(NAME) that has a value. $$ stands for $, and all else stays as written.
 func Expand(text string, values map[string]string) string {
 	var out strings.Builder

@@ -16,6 +16,7 @@ import (
 	utilexec "k8s.io/utils/exec"
 
 	"wherry.dev/wherry/nodeagent/engine"
+	"wherry.dev/wherry/nodeagent/podspec"
 	"wherry.dev/wherry/nodeagent/probe"
 )
 
@@ -132,11 +133,7 @@ func (f forwarder) PortForward(_ context.Context, name, uid string, port int32, 
 	if pod == nil || string(pod.UID) != uid || pod.Sandbox.ID == "" {
 		return errors.New("the pod is not running")
 	}
-	netNS := pod.Sandbox.NetNS()
-	if pod.Spec.HostNetwork {
-		netNS = "/proc/thread-self/ns/net"
-	}
-	conn, err := probe.DialIn(ctx, netNS, net.JoinHostPort("localhost", strconv.Itoa(int(port))))
+	conn, err := probe.DialIn(ctx, podspec.NetNS(pod.Pod, pod.Sandbox), net.JoinHostPort("localhost", strconv.Itoa(int(port))))
 	if err != nil {
 		return err
 	}
