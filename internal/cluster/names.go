@@ -19,3 +19,7 @@ const (
 	// AgentPort is where a node's agent serves logs, streams and metrics by default.
 	AgentPort = 10250
 )
+
+// AgentServerName is the name in the serving certificate of a node's agent. It resolves nowhere, and
+// no node name can turn it into a name of the API server.
+func AgentServerName(node string) string { return node + ".agent.wherry.internal" }

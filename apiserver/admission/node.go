@@ -1,0 +1,117 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/admission"
+	kubeletapis "k8s.io/kubelet/pkg/apis"
+
+	"wherry.dev/wherry/apiserver/authz"
+	"wherry.dev/wherry/apiserver/registry"
+	"wherry.dev/wherry/internal/pki"
+)
+
+// restrictNodes confines the writes of an agent to its own objects, and to the parts of them that
+// cannot draw other pods, and their Secrets, to its node.
+func (r rules) restrictNodes(ctx context.Context, a admission.Attributes) error {
+	node, ok := authz.NodeName(a.GetUserInfo())
+	if !ok {
+		return nil
+	}
+	if pod, ok := a.GetOldObject().(*corev1.Pod); ok && pod.Spec.NodeName != node {
+		return fmt.Errorf("node %q can only change its own pods", node)
+	}
+	switch obj := a.GetObject().(type) {
+	case *corev1.Node:
+		old, _ := a.GetOldObject().(*corev1.Node)
+		return restrictNode(node, obj, old)
+	case *corev1.Pod:
+		old, _ := a.GetOldObject().(*corev1.Pod)
+		if old == nil || !maps.Equal(obj.Labels, old.Labels) || !maps.Equal(obj.Annotations, old.Annotations) || !slices.Equal(obj.Finalizers, old.Finalizers) {
+			return fmt.Errorf("node %q can only change the status of pods", node)
+		}
+	case *coordinationv1.Lease:
+		if obj.Name != node {
+			return fmt.Errorf("node %q can only write the Lease of its own name", node)
+		}
+	case *authenticationv1.TokenRequest:
+		return r.restrictToken(ctx, node, a.GetNamespace(), obj.Spec)
+	case *certificatesv1.CertificateSigningRequest:
+		request, err := pki.ParseRequest(obj.Spec.Request)
+		if err != nil || request.Subject.CommonName != a.GetUserInfo().GetName() {
+			return fmt.Errorf("node %q can only request certificates in its own name", node)
+		}
+	}
+	return nil
+}
+
+func restrictNode(name string, node, old *corev1.Node) error {
+	if node.Name != name {
+		return fmt.Errorf("node %q is not allowed to modify node %q", name, node.Name)
+	}
+	if old == nil {
+		// A node may start out tainted, but not with a range of its own choosing.
+		old = &corev1.Node{Spec: corev1.NodeSpec{Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable}}
+	}
+	allowed := old.Spec
+	registry.Default(&allowed.ProviderID, node.Spec.ProviderID)
+	if !equality.Semantic.DeepEqual(node.Spec, allowed) || !equality.Semantic.DeepEqual(node.OwnerReferences, old.OwnerReferences) {
+		return fmt.Errorf("node %q is not allowed to modify its taints, cordon, pod range or owners", name)
+	}
+	for key := range sets.KeySet(node.Labels).Union(sets.KeySet(old.Labels)) {
+		now, has := node.Labels[key]
+		before, had := old.Labels[key]
+		if (now != before || has != had) && isTrustedLabel(key) {
+			return fmt.Errorf("node %q is not allowed to modify the label %s", name, key)
+		}
+	}
+	return nil
+}
+
+// isTrustedLabel reports whether only an administrator may set a label, so that scheduling can rely on it.
+func isTrustedLabel(key string) bool {
+	domain, _, _ := strings.Cut(key, "/")
+	reserved := slices.ContainsFunc([]string{"kubernetes.io", "k8s.io", "wherry.dev"}, func(zone string) bool {
+		return strings.HasSuffix("."+domain, "."+zone)
+	})
+	return reserved && !kubeletapis.IsKubeletLabel(key)
+}
+
+func (r rules) restrictToken(ctx context.Context, node, namespace string, spec authenticationv1.TokenRequestSpec) error {
+	ref := spec.BoundObjectRef
+	if ref == nil || ref.Kind != "Pod" || ref.UID == "" {
+		return errors.New("a node can only request tokens that are bound to a pod, by its UID")
+	}
+	pod, err := registry.Get[*corev1.Pod](ctx, r.registry, namespace, ref.Name)
+	if err != nil {
+		return err
+	}
+	if pod.Spec.NodeName != node {
+		return fmt.Errorf("node %q can only request tokens for its own pods", node)
+	}
+	for _, v := range pod.Spec.Volumes {
+		if v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, func(source corev1.VolumeProjection) bool {
+			return projects(source.ServiceAccountToken, spec, r.audience)
+		}) {
+			return nil
+		}
+	}
+	return fmt.Errorf("pod %q projects no token with this audience and lifetime", pod.Name)
+}
+
+// projects reports whether a requested token is no more than one that a pod's volume asks for.
+func projects(source *corev1.ServiceAccountTokenProjection, spec authenticationv1.TokenRequestSpec, apiAudience string) bool {
+	return source != nil && slices.Equal(spec.Audiences, []string{cmp.Or(source.Audience, apiAudience)}) && *spec.ExpirationSeconds <= *source.ExpirationSeconds
+}

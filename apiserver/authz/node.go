@@ -1,0 +1,133 @@
+package authz
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
+	"k8s.io/client-go/tools/cache"
+
+	"wherry.dev/wherry/apiserver/registry"
+	"wherry.dev/wherry/internal/cluster"
+)
+
+// NodeName returns the node that a user is the agent of.
+func NodeName(u user.Info) (string, bool) {
+	name, ok := strings.CutPrefix(u.GetName(), cluster.NodeUserPrefix)
+	return name, ok && name != "" && slices.Contains(u.GetGroups(), user.NodesGroup)
+}
+
+func rule(group, resources, verbs string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: strings.Fields(resources), Verbs: strings.Fields(verbs)}
+}
+
+var (
+	// forAnyNode is allowed whatever the object's name. Admission confines the writes to the node's own
+	// objects, which it can only tell from their content.
+	forAnyNode = []rbacv1.PolicyRule{
+		rule("", "services", "get list watch"),
+		rule("discovery.k8s.io", "endpointslices", "get list watch"),
+		rule("node.k8s.io", "runtimeclasses", "get list watch"),
+		rule("", "nodes", "create"),
+		rule("", "events", "create update patch"),
+		rule("events.k8s.io", "events", "create update patch"),
+		rule("authentication.k8s.io", "tokenreviews", "create"),
+		rule("authorization.k8s.io", "subjectaccessreviews", "create"),
+		rule("certificates.k8s.io", "certificatesigningrequests", "create get list watch"),
+	}
+	// forOwnName is allowed on the object that has the node's name.
+	forOwnName = []rbacv1.PolicyRule{
+		rule("", "nodes", "get list watch update patch"),
+		rule("", "nodes/status", "get update patch"),
+	}
+	forOwnLease = rule("coordination.k8s.io", "leases", "get create update patch delete")
+	// forOwnPods is allowed on the node's pods, and on what they refer to.
+	forOwnPods = []rbacv1.PolicyRule{
+		rule("", "pods", "get delete"),
+		rule("", "pods/status", "get update patch"),
+		rule("", "secrets configmaps persistentvolumeclaims", "get list watch"),
+		rule("", "serviceaccounts", "get"),
+		rule("", "serviceaccounts/token", "create"),
+	}
+	listPods  = rule("", "pods", "list watch")
+	getVolume = rule("", "persistentvolumes", "get")
+)
+
+const byUse = "use"
+
+// Nodes authorizes agents, so that a stolen node yields only what its own pods held anyway.
+type Nodes struct {
+	registry *registry.Registry
+	pods     cache.Indexer
+}
+
+// NewNodes must be called before the informer of pods starts. It takes the informer for its own.
+func NewNodes(r *registry.Registry, pods cache.SharedIndexInformer) (*Nodes, error) {
+	if err := pods.SetTransform(toUses); err != nil {
+		return nil, err
+	}
+	return &Nodes{registry: r, pods: pods.GetIndexer()},
+		pods.AddIndexers(cache.Indexers{byUse: func(obj any) ([]string, error) { return obj.(*podUses).keys, nil }})
+}
+
+func (n *Nodes) allows(ctx context.Context, a authorizer.Attributes) (bool, error) {
+	node, ok := NodeName(a.GetUser())
+	switch {
+	case !ok:
+		return false, nil
+	case anyRuleAllows(forAnyNode, a):
+		return true, nil
+	case anyRuleAllows(forOwnName, a):
+		return a.GetName() == node, nil
+	case ruleAllows(&forOwnLease, a):
+		return a.GetNamespace() == corev1.NamespaceNodeLease && (a.GetName() == node || a.GetVerb() == "create"), nil
+	case ruleAllows(&listPods, a):
+		selector, _ := a.GetFieldSelector() // One that cannot be parsed selects no node.
+		return slices.ContainsFunc(selector, func(r fields.Requirement) bool {
+			return r.Field == "spec.nodeName" && r.Operator == selection.Equals && r.Value == node
+		}), nil
+	case a.GetName() == "":
+		return false, nil
+	case anyRuleAllows(forOwnPods, a):
+		return n.uses(ctx, node, a.GetResource(), a.GetNamespace(), a.GetName())
+	case ruleAllows(&getVolume, a):
+		return n.usesVolume(ctx, node, a.GetName())
+	}
+	return false, nil
+}
+
+func (n *Nodes) uses(ctx context.Context, node, resource, namespace, name string) (bool, error) {
+	key := useKey(node, resource, namespace, name)
+	if users, err := n.pods.IndexKeys(byUse, key); len(users) > 0 || err != nil || namespace == "" {
+		return len(users) > 0, err
+	}
+	if resource == "pods" {
+		// That a pod is gone is no secret, and an agent needs to hear it rather than a refusal.
+		pod, err := registry.Get[*corev1.Pod](ctx, n.registry, namespace, name)
+		if apierrors.IsNotFound(err) {
+			return true, nil
+		}
+		return err == nil && pod.Spec.NodeName == node, err
+	}
+	// The agent may have heard of a pod before this server's informer has.
+	pods, err := registry.List[*corev1.Pod](ctx, n.registry, namespace)
+	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return slices.Contains(useKeys(pod), key) }), err
+}
+
+func (n *Nodes) usesVolume(ctx context.Context, node, name string) (bool, error) {
+	volume, err := registry.Get[*corev1.PersistentVolume](ctx, n.registry, "", name)
+	if apierrors.IsNotFound(err) || (err == nil && volume.Spec.ClaimRef == nil) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return n.uses(ctx, node, "persistentvolumeclaims", volume.Spec.ClaimRef.Namespace, volume.Spec.ClaimRef.Name)
+}

@@ -1,0 +1,114 @@
+// Package bootstrap keeps in place the objects that every cluster has.
+package bootstrap
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"wherry.dev/wherry/apiserver/registry"
+	"wherry.dev/wherry/internal/cluster"
+)
+
+// retryDelay spaces the attempts after a failure.
+const retryDelay = time.Second
+
+// A Keeper creates the objects that are missing, and corrects the parts of them that the server owns.
+type Keeper struct {
+	Registry *registry.Registry
+	Network  cluster.Network
+	// Address is where pods reach this server.
+	Address netip.AddrPort
+	// ClientCA and FrontProxy are published for aggregated servers, to know their callers by.
+	ClientCA   []byte
+	FrontProxy FrontProxy
+
+	deleted chan struct{}
+}
+
+// FrontProxy is how the server vouches for a caller when it passes a request to an aggregated server.
+type FrontProxy struct {
+	CA   []byte
+	User string
+}
+
+// A task ensures one object.
+type task func(context.Context, *registry.Registry) error
+
+// ensure creates want if it is missing. If not, refresh, which may be nil, corrects what is stored.
+func ensure[T registry.Object](want T, refresh func(stored T)) task {
+	return func(ctx context.Context, r *registry.Registry) error {
+		_, err := registry.Get[T](ctx, r, want.GetNamespace(), want.GetName())
+		switch {
+		case apierrors.IsNotFound(err):
+			err = registry.Create(ctx, r, want.DeepCopyObject().(T))
+		case err == nil && refresh != nil:
+			err = registry.Update(ctx, r, want.GetNamespace(), want.GetName(), refresh)
+		}
+		if err != nil && !apierrors.IsAlreadyExists(err) {
+			return fmt.Errorf("ensuring %T %s: %w", want, klog.KObj(want), err)
+		}
+		return nil
+	}
+}
+
+// Ensure makes one pass. The writes run together, so that they share a few syncs of the disk.
+func (k *Keeper) Ensure(ctx context.Context) error {
+	roles, err := roleTasks()
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(32)
+	for _, task := range append(k.systemTasks(), roles...) {
+		group.Go(func() error { return task(ctx, k.Registry) })
+	}
+	return group.Wait()
+}
+
+// Watch makes Run react to deletions that would cut pods off from the API or from DNS.
+func (k *Keeper) Watch(factory informers.SharedInformerFactory) error {
+	k.deleted = make(chan struct{}, 1)
+	handler := cache.ResourceEventHandlerFuncs{DeleteFunc: func(obj any) {
+		if name, err := cache.DeletionHandlingObjectToName(obj); err == nil && isVital(name) {
+			k.wake()
+		}
+	}}
+	for _, informer := range []cache.SharedIndexInformer{
+		factory.Core().V1().Namespaces().Informer(), factory.Core().V1().Services().Informer(), factory.Discovery().V1().EndpointSlices().Informer(),
+	} {
+		if _, err := informer.AddEventHandler(handler); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *Keeper) wake() {
+	select {
+	case k.deleted <- struct{}{}:
+	default:
+	}
+}
+
+// Run restores deleted objects until ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-k.deleted:
+		}
+		if err := k.Ensure(ctx); err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Cannot restore a system object")
+			time.AfterFunc(retryDelay, k.wake)
+		}
+	}
+}

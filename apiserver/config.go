@@ -1,0 +1,143 @@
+package apiserver
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	apimachineryversion "k8s.io/apimachinery/pkg/version"
+	webhookinit "k8s.io/apiserver/pkg/admission/plugin/webhook/initializer"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/dynamiccertificates"
+	"k8s.io/apiserver/pkg/server/filters"
+	"k8s.io/apiserver/pkg/server/options"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/apiserver/pkg/util/flowcontrol"
+	"k8s.io/apiserver/pkg/util/proxy"
+	"k8s.io/apiserver/pkg/util/webhook"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/component-base/compatibility"
+	aggregator "k8s.io/kube-aggregator/pkg/apiserver"
+
+	"wherry.dev/wherry/apiserver/admission"
+	"wherry.dev/wherry/apiserver/authn"
+	"wherry.dev/wherry/apiserver/authz"
+	"wherry.dev/wherry/internal/version"
+)
+
+// config is what the three servers of the chain share.
+type config struct {
+	genericapiserver.Config
+	// services finds an endpoint for webhooks and aggregated servers. Going straight to it works also on
+	// a server whose host has no agent, and so no rules for cluster IPs.
+	services    webhook.ServiceResolver
+	webhookAuth webhook.AuthenticationInfoResolverWrapper
+}
+
+func (s *Server) configure(ctx context.Context) (*config, error) {
+	c := &config{Config: *genericapiserver.NewConfig(s.registry.Codecs)}
+	c.EffectiveVersion = buildVersion{compatibility.NewEffectiveVersionFromString(version.Kubernetes, "", "")}
+	c.PublicAddress = s.opts.Address.AsSlice()
+	c.SkipOpenAPIInstallation = true
+	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "proxy", "log", "portforward"))
+	c.ShutdownWatchTerminationGracePeriod = 500 * time.Millisecond
+	c.LoopbackClientConfig = &rest.Config{
+		Host: s.opts.LocalURL, BearerToken: rand.Text(), TLSClientConfig: rest.TLSClientConfig{CAData: s.opts.CA},
+		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
+		QPS:           -1, DisableCompression: true, WarningHandler: rest.NoWarnings{},
+	}
+	client, err := kubernetes.NewForConfig(c.LoopbackClientConfig)
+	if err != nil {
+		return nil, err
+	}
+	s.informers = informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(dropManagedFields))
+	c.FlowControl = flowcontrol.New(s.informers, client.FlowcontrolV1(), c.MaxRequestsInFlight+c.MaxMutatingRequestsInFlight)
+
+	slices, err := proxy.NewEndpointSliceIndexerGetter(s.informers.Discovery().V1().EndpointSlices())
+	if err != nil {
+		return nil, err
+	}
+	c.services = aggregator.NewEndpointServiceResolver(s.informers.Core().V1().Services().Lister(), slices)
+	c.webhookAuth = webhook.NewDefaultAuthenticationInfoResolverWrapper(nil, nil, c.LoopbackClientConfig, c.TracerProvider)
+
+	if err := s.configureAccess(ctx, c, client); err != nil {
+		return nil, err
+	}
+	return c, s.configureAudit(c)
+}
+
+// configureAccess sets up all that stands between a connection and the store.
+func (s *Server) configureAccess(ctx context.Context, c *config, client kubernetes.Interface) error {
+	certificate, err := dynamiccertificates.NewDynamicServingContentFromFiles("serving", s.opts.Serving.Cert, s.opts.Serving.Key)
+	if err != nil {
+		return fmt.Errorf("loading the serving certificate: %w", err)
+	}
+	clientCA, err := dynamiccertificates.NewStaticCAContent("clients", s.opts.CA)
+	if err != nil {
+		return fmt.Errorf("loading the cluster's CA: %w", err)
+	}
+	c.SecureServing = &genericapiserver.SecureServingInfo{
+		Listener: s.opts.Listener, Cert: certificate, ClientCA: clientCA, MinTLSVersion: tls.VersionTLS12, HTTP2MaxStreamsPerConnection: 1000,
+	}
+
+	if s.issuer, err = authn.NewIssuer("https://kubernetes.default.svc."+s.opts.Network.Domain, s.opts.TokenKey, s.registry); err != nil {
+		return err
+	}
+	tokens, err := authn.Tokens(ctx, s.issuer, s.opts.AuthenticationConfig)
+	if err != nil {
+		return err
+	}
+	c.Authentication = genericapiserver.AuthenticationInfo{APIAudiences: []string{s.issuer.URL}, Authenticator: authn.Requests(clientCA, tokens)}
+
+	rbac, err := authz.NewRBAC(s.informers.Rbac().V1())
+	if err != nil {
+		return err
+	}
+	nodes, err := authz.NewNodes(s.registry, s.informers.Core().V1().Pods().Informer())
+	if err != nil {
+		return err
+	}
+	c.Authorization.Authorizer = authz.New(nodes, rbac)
+	s.declareKinds(tokens, c.Authorization.Authorizer, rbac)
+
+	chain, err := admission.Options(s.registry, c.Authorization.Authorizer, rbac, s.issuer.URL)
+	if err != nil {
+		return err
+	}
+	untyped, err := dynamic.NewForConfig(c.LoopbackClientConfig)
+	if err != nil {
+		return err
+	}
+	return chain.ApplyTo(&c.Config, s.informers, client, untyped, utilfeature.DefaultFeatureGate, c.EffectiveVersion,
+		webhookinit.NewPluginInitializer(c.webhookAuth, c.services))
+}
+
+func (s *Server) configureAudit(c *config) error {
+	if s.opts.AuditPolicy == "" {
+		return nil
+	}
+	audit := options.NewAuditOptions()
+	audit.PolicyFile, audit.LogOptions.Path = s.opts.AuditPolicy, s.opts.AuditLog
+	audit.LogOptions.MaxSize, audit.LogOptions.MaxBackups = 100, 5
+	return audit.ApplyTo(&c.Config)
+}
+
+func dropManagedFields(obj any) (any, error) {
+	if object, err := meta.Accessor(obj); err == nil {
+		object.SetManagedFields(nil)
+	}
+	return obj, nil
+}
+
+// buildVersion reports Wherry's build at /version.
+type buildVersion struct{ compatibility.EffectiveVersion }
+
+func (buildVersion) Info() *apimachineryversion.Info { return new(version.Info()) }

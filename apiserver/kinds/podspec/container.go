@@ -1,0 +1,193 @@
+package podspec
+
+import (
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"wherry.dev/wherry/apiserver/check"
+)
+
+// containerRules checks containers against the pod that they are in.
+type containerRules struct {
+	spec    *corev1.PodSpec
+	volumes map[string]*corev1.VolumeSource
+	names   sets.Set[string]
+}
+
+func validateContainers(f check.Field, spec *corev1.PodSpec) {
+	rules := containerRules{spec: spec, volumes: map[string]*corev1.VolumeSource{}, names: sets.New[string]()}
+	for i := range spec.Volumes {
+		rules.volumes[spec.Volumes[i].Name] = &spec.Volumes[i].VolumeSource
+	}
+	f.At("containers").Require(len(spec.Containers) > 0)
+	hostPorts := sets.New[string]()
+	check.Each(f.At("containers"), spec.Containers, func(f check.Field, c *corev1.Container) {
+		rules.common(f, c)
+		rules.handlers(f, c)
+		rules.hostPorts(f.At("ports"), c.Ports, hostPorts)
+	})
+	check.Each(f.At("initContainers"), spec.InitContainers, rules.initContainer)
+	targets := rules.names.Clone()
+	check.Each(f.At("ephemeralContainers"), spec.EphemeralContainers, func(f check.Field, c *corev1.EphemeralContainer) {
+		rules.ephemeralContainer(f, (*corev1.Container)(&c.EphemeralContainerCommon))
+		if c.TargetContainerName != "" && !targets.Has(c.TargetContainerName) {
+			f.At("targetContainerName").NotFound(c.TargetContainerName)
+		}
+	})
+}
+
+// IsSidecar reports whether an init container runs for as long as its pod.
+func IsSidecar(c *corev1.Container) bool {
+	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+}
+
+func (r containerRules) initContainer(f check.Field, c *corev1.Container) {
+	r.common(f, c)
+	// Init containers run one at a time, so they do not compete for ports.
+	r.hostPorts(f.At("ports"), c.Ports, sets.New[string]())
+	if IsSidecar(c) {
+		r.handlers(f, c)
+	} else {
+		forbidHandlers(f, c, "may not be set for init containers without restartPolicy=Always")
+	}
+}
+
+func (r containerRules) ephemeralContainer(f check.Field, c *corev1.Container) {
+	const detail = "cannot be set for an Ephemeral Container"
+	r.common(f, c)
+	forbidHandlers(f, c, detail)
+	f.At("ports").Forbid(len(c.Ports) > 0, detail)
+	f.At("resources").Forbid(len(c.Resources.Limits)+len(c.Resources.Requests) > 0, detail)
+	f.At("resizePolicy").Forbid(len(c.ResizePolicy) > 0, detail)
+	f.At("restartPolicy").Forbid(c.RestartPolicy != nil, detail)
+	check.Each(f.At("volumeMounts"), c.VolumeMounts, func(f check.Field, mount *corev1.VolumeMount) {
+		f.At("subPath").Forbid(mount.SubPath != "", detail)
+		f.At("subPathExpr").Forbid(mount.SubPathExpr != "", detail)
+	})
+}
+
+func (r containerRules) common(f check.Field, c *corev1.Container) {
+	f.At("name").Required(c.Name, check.DNSLabel)
+	check.Unique(f.At("name"), r.names, c.Name)
+	f.At("image").Require(c.Image != "")
+	check.RequiredEnum(f.At("imagePullPolicy"), c.ImagePullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
+	check.RequiredEnum(f.At("terminationMessagePolicy"), c.TerminationMessagePolicy, corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)
+	validatePorts(f.At("ports"), c.Ports)
+	check.Each(f.At("env"), c.Env, validateEnv)
+	check.Each(f.At("envFrom"), c.EnvFrom, validateEnvFrom)
+	r.mounts(f, c)
+	r.restarts(f, c)
+	ValidateResources(f.At("resources"), &c.Resources)
+	check.IfSet(f.At("securityContext"), c.SecurityContext, validateContainerSecurity)
+}
+
+func (r containerRules) restarts(f check.Field, c *corev1.Container) {
+	check.OptionalEnum(f.At("restartPolicy"), c.RestartPolicy, corev1.ContainerRestartPolicyAlways, corev1.ContainerRestartPolicyOnFailure, corev1.ContainerRestartPolicyNever)
+	if len(c.RestartPolicyRules) > 0 {
+		f.At("restartPolicy").Require(c.RestartPolicy != nil)
+	}
+	f.At("restartPolicyRules").MaxItems(len(c.RestartPolicyRules), 20)
+	check.Each(f.At("restartPolicyRules"), c.RestartPolicyRules, func(f check.Field, rule *corev1.ContainerRestartRule) {
+		check.Enum(f.At("action"), rule.Action, corev1.ContainerRestartRuleActionRestart, corev1.ContainerRestartRuleActionRestartAllContainers)
+		if f = f.At("exitCodes"); f.Require(rule.ExitCodes != nil) {
+			check.Enum(f.At("operator"), rule.ExitCodes.Operator, corev1.ContainerRestartRuleOnExitCodesOpIn, corev1.ContainerRestartRuleOnExitCodesOpNotIn)
+			f.At("values").MaxItems(len(rule.ExitCodes.Values), 255)
+		}
+	})
+	resized := sets.New[corev1.ResourceName]()
+	for i, policy := range c.ResizePolicy {
+		f := f.At("resizePolicy")
+		check.Unique(f.Index(i), resized, policy.ResourceName)
+		check.RequiredEnum(f, policy.ResourceName, corev1.ResourceCPU, corev1.ResourceMemory)
+		check.RequiredEnum(f, policy.RestartPolicy, corev1.NotRequired, corev1.RestartContainer)
+		f.Want(r.spec.RestartPolicy != corev1.RestartPolicyNever || policy.RestartPolicy == corev1.NotRequired,
+			policy.RestartPolicy, "must be 'NotRequired' when `restartPolicy` is 'Never'")
+	}
+}
+
+// ValidateProtocol checks the protocol of a port.
+func ValidateProtocol(f check.Field, protocol corev1.Protocol) {
+	check.RequiredEnum(f, protocol, corev1.ProtocolTCP, corev1.ProtocolUDP, corev1.ProtocolSCTP)
+}
+
+func validatePorts(f check.Field, ports []corev1.ContainerPort) {
+	names := sets.New[string]()
+	check.Each(f, ports, func(f check.Field, port *corev1.ContainerPort) {
+		if port.Name != "" {
+			f.At("name").Is(port.Name, validation.IsValidPortName)
+			check.Unique(f.At("name"), names, port.Name)
+		}
+		if f.At("containerPort").Require(port.ContainerPort != 0) {
+			f.At("containerPort").Port(port.ContainerPort)
+		}
+		if port.HostPort != 0 {
+			f.At("hostPort").Port(port.HostPort)
+		}
+		ValidateProtocol(f.At("protocol"), port.Protocol)
+	})
+}
+
+func (r containerRules) hostPorts(f check.Field, ports []corev1.ContainerPort, taken sets.Set[string]) {
+	check.Each(f, ports, func(f check.Field, port *corev1.ContainerPort) {
+		if port.HostPort == 0 {
+			return
+		}
+		f = f.At("hostPort")
+		check.Unique(f, taken, fmt.Sprintf("%s/%s/%d", port.Protocol, port.HostIP, port.HostPort))
+		f.Want(!r.spec.HostNetwork || port.HostPort == port.ContainerPort, port.HostPort, "must match `containerPort` when `hostNetwork` is true")
+	})
+}
+
+func (r containerRules) mounts(container check.Field, c *corev1.Container) {
+	privileged := c.SecurityContext != nil && c.SecurityContext.Privileged != nil && *c.SecurityContext.Privileged
+	paths := sets.New[string]()
+	target := func(f check.Field, volume, pathField, path string) {
+		if f.At("name").Require(volume != "") && r.volumes[volume] == nil {
+			f.At("name").NotFound(volume)
+		}
+		f.At(pathField).Require(path != "")
+		f.At(pathField).Want(!paths.Has(path), path, "must be unique")
+		paths.Insert(path)
+	}
+	check.Each(container.At("volumeMounts"), c.VolumeMounts, func(f check.Field, mount *corev1.VolumeMount) {
+		target(f, mount.Name, "mountPath", mount.MountPath)
+		f.At("subPathExpr").Want(mount.SubPath == "" || mount.SubPathExpr == "", mount.SubPathExpr, "subPathExpr and subPath are mutually exclusive")
+
+		// Kubernetes reports the remaining fields without the mount's index.
+		f = container.At("volumeMounts")
+		f.At("subPath").Optional(mount.SubPath, check.RelativePath)
+		f.At("subPathExpr").Optional(mount.SubPathExpr, check.RelativePath)
+		propagation := corev1.MountPropagationNone
+		if mount.MountPropagation != nil {
+			propagation = *mount.MountPropagation
+		}
+		check.Enum(f.At("mountPropagation"), propagation, corev1.MountPropagationNone, corev1.MountPropagationHostToContainer, corev1.MountPropagationBidirectional)
+		f.At("mountPropagation").Forbid(propagation == corev1.MountPropagationBidirectional && !privileged,
+			"Bidirectional mount propagation is available only to privileged containers")
+		if mode := mount.RecursiveReadOnly; mode != nil && *mode != corev1.RecursiveReadOnlyDisabled {
+			check.Enum(f.At("recursiveReadOnly"), *mode, corev1.RecursiveReadOnlyDisabled, corev1.RecursiveReadOnlyIfPossible, corev1.RecursiveReadOnlyEnabled)
+			f.At("recursiveReadOnly").Forbid(!mount.ReadOnly || propagation != corev1.MountPropagationNone, "needs readOnly, and no mount propagation")
+		}
+	})
+	check.Each(container.At("volumeDevices"), c.VolumeDevices, func(f check.Field, device *corev1.VolumeDevice) {
+		target(f, device.Name, "devicePath", device.DevicePath)
+		f.At("devicePath").Is(device.DevicePath, check.NoBacksteps)
+		if volume := r.volumes[device.Name]; volume != nil {
+			f.At("name").Want(volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil, device.Name,
+				"can only use volume source type of PersistentVolumeClaim or Ephemeral for block mode")
+		}
+	})
+}
+
+// ValidateImages refuses padded image names. Templates may hold them, for tools that fill them in later.
+func ValidateImages(f check.Field, spec *corev1.PodSpec) {
+	trimmed := func(f check.Field, c *corev1.Container) {
+		f.At("image").Want(c.Image == strings.TrimSpace(c.Image), c.Image, "must not have leading or trailing whitespace")
+	}
+	check.Each(f.At("containers"), spec.Containers, trimmed)
+	check.Each(f.At("initContainers"), spec.InitContainers, trimmed)
+}

@@ -1,0 +1,154 @@
+package podspec
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"wherry.dev/wherry/apiserver/check"
+)
+
+// ValidateTemplate checks the template of a workload.
+func ValidateTemplate(f check.Field, template *corev1.PodTemplateSpec) {
+	f.At("labels").Labels(template.Labels)
+	f.At("annotations").Annotations(template.Annotations)
+	Validate(f.At("spec"), &template.Spec)
+	f.At("spec", "ephemeralContainers").Forbid(len(template.Spec.EphemeralContainers) > 0, "ephemeral containers not allowed in pod template")
+}
+
+// Validate checks the spec of a pod or a template.
+func Validate(f check.Field, spec *corev1.PodSpec) {
+	validateVolumes(f.At("volumes"), spec.Volumes)
+	validateContainers(f, spec)
+	validateScheduling(f, spec)
+	validateDNS(f, spec)
+	check.IfSet(f.At("securityContext"), spec.SecurityContext, validatePodSecurity)
+	check.IfSet(f.At("resources"), spec.Resources, func(f check.Field, _ *corev1.ResourceRequirements) { validatePodResources(f, spec) })
+	ValidateResourceList(f.At("overhead"), spec.Overhead, ContainerResourceName)
+
+	check.RequiredEnum(f.At("restartPolicy"), spec.RestartPolicy, corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
+	check.Between(f.At("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1, 1<<31-1)
+	f.At("serviceAccountName").Optional(spec.ServiceAccountName, check.Subdomain)
+	if spec.RuntimeClassName != nil {
+		f.At("runtimeClassName").Is(*spec.RuntimeClassName, check.Subdomain)
+	}
+	if spec.OS != nil {
+		check.RequiredEnum(f.At("os"), spec.OS.Name, corev1.Linux, corev1.Windows)
+	}
+	check.Each(f.At("readinessGates"), spec.ReadinessGates, func(f check.Field, gate *corev1.PodReadinessGate) {
+		f.At("conditionType").Is(string(gate.ConditionType), check.LabelKey)
+	})
+	claims := sets.New[string]()
+	check.Each(f.At("resourceClaims"), spec.ResourceClaims, func(f check.Field, claim *corev1.PodResourceClaim) {
+		f.At("name").Required(claim.Name, check.DNSLabel)
+		check.Unique(f.At("name"), claims, claim.Name)
+		f.Want(len(check.Members(claim)) == 1, claim, "must specify exactly one of `resourceClaimName` and `resourceClaimTemplateName`")
+	})
+
+	if spec.HostPID && spec.ShareProcessNamespace != nil && *spec.ShareProcessNamespace {
+		f.At("shareProcessNamespace").Invalid(true, "ShareProcessNamespace and HostPID cannot both be enabled")
+	}
+	if spec.HostUsers != nil && !*spec.HostUsers {
+		const detail = "when `hostUsers` is false"
+		f.At("hostNetwork").Forbid(spec.HostNetwork, detail)
+		f.At("hostPID").Forbid(spec.HostPID, detail)
+		f.At("hostIPC").Forbid(spec.HostIPC, detail)
+	}
+}
+
+func validateDNS(f check.Field, spec *corev1.PodSpec) {
+	const maxNameservers, maxSearches, maxSearchBytes = 3, 32, 2048
+
+	f.At("hostname").Optional(spec.Hostname, check.DNSLabel)
+	f.At("subdomain").Optional(spec.Subdomain, check.DNSLabel)
+	if name := spec.HostnameOverride; name != nil {
+		f.At("hostnameOverride").Is(*name, check.Subdomain)
+		f.At("hostnameOverride").MaxBytes(len(*name), 64)
+	}
+	check.Each(f.At("hostAliases"), spec.HostAliases, func(f check.Field, alias *corev1.HostAlias) {
+		f.At("ip").IP(alias.IP)
+		f.At("hostnames").All(alias.Hostnames, check.Subdomain)
+	})
+	check.RequiredEnum(f.At("dnsPolicy"), spec.DNSPolicy, corev1.DNSClusterFirst, corev1.DNSClusterFirstWithHostNet, corev1.DNSDefault, corev1.DNSNone)
+
+	f = f.At("dnsConfig")
+	config := spec.DNSConfig
+	if config == nil {
+		if spec.DNSPolicy == corev1.DNSNone {
+			f.Missing("must provide `dnsConfig` when `dnsPolicy` is None")
+		}
+		return
+	}
+	if spec.DNSPolicy == corev1.DNSNone && len(config.Nameservers) == 0 {
+		f.At("nameservers").Missing("must provide at least one DNS nameserver when `dnsPolicy` is None")
+	}
+	f.At("nameservers").Want(len(config.Nameservers) <= maxNameservers, config.Nameservers, "must not have more than 3 nameservers")
+	check.Each(f.At("nameservers"), config.Nameservers, func(f check.Field, server *string) { f.IP(*server) })
+	f.At("searches").Want(len(config.Searches) <= maxSearches && len(strings.Join(config.Searches, " ")) <= maxSearchBytes,
+		config.Searches, "must not have more than 32 search paths or 2048 characters")
+	check.Each(f.At("searches"), config.Searches, func(f check.Field, search *string) {
+		if *search != "." {
+			f.Is(strings.TrimSuffix(*search, "."), validation.IsDNS1123SubdomainWithUnderscore)
+		}
+	})
+	check.Each(f.At("options"), config.Options, func(f check.Field, option *corev1.PodDNSConfigOption) { f.Require(option.Name != "") })
+}
+
+var sysctlName = regexp.MustCompile(`^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$`)
+
+func validatePodSecurity(f check.Field, security *corev1.PodSecurityContext) {
+	validateID(f.At("runAsUser"), security.RunAsUser)
+	validateID(f.At("runAsGroup"), security.RunAsGroup)
+	validateID(f.At("fsGroup"), security.FSGroup)
+	check.Each(f.At("supplementalGroups"), security.SupplementalGroups, validateID)
+	check.OptionalEnum(f.At("fsGroupChangePolicy"), security.FSGroupChangePolicy, corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
+	check.OptionalEnum(f.At("supplementalGroupsPolicy"), security.SupplementalGroupsPolicy, corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
+	check.OptionalEnum(f.At("seLinuxChangePolicy"), security.SELinuxChangePolicy, corev1.SELinuxChangePolicyRecursive, corev1.SELinuxChangePolicyMountOption)
+	validateProfiles(f, security.SeccompProfile, security.AppArmorProfile)
+	names := sets.New[string]()
+	check.Each(f.At("sysctls"), security.Sysctls, func(f check.Field, sysctl *corev1.Sysctl) {
+		if f = f.At("name"); f.Require(sysctl.Name != "") {
+			f.Want(len(sysctl.Name) <= 253 && sysctlName.MatchString(sysctl.Name), sysctl.Name, "must be the name of a kernel parameter, of at most 253 characters")
+			check.Unique(f, names, sysctl.Name)
+		}
+	})
+}
+
+func validateContainerSecurity(f check.Field, security *corev1.SecurityContext) {
+	validateID(f.At("runAsUser"), security.RunAsUser)
+	validateID(f.At("runAsGroup"), security.RunAsGroup)
+	check.OptionalEnum(f.At("procMount"), security.ProcMount, corev1.DefaultProcMount, corev1.UnmaskedProcMount)
+	validateProfiles(f, security.SeccompProfile, security.AppArmorProfile)
+	if escalate := security.AllowPrivilegeEscalation; escalate != nil && !*escalate {
+		f.Want(security.Privileged == nil || !*security.Privileged, security, "cannot set `allowPrivilegeEscalation` to false and `privileged` to true")
+		f.Want(security.Capabilities == nil || !slices.Contains(security.Capabilities.Add, "CAP_SYS_ADMIN"), security,
+			"cannot set `allowPrivilegeEscalation` to false and `capabilities.Add` CAP_SYS_ADMIN")
+	}
+}
+
+func validateID(f check.Field, id *int64) { check.Between(f, id, 0, 1<<31-1) }
+
+func validateProfiles(f check.Field, seccomp *corev1.SeccompProfile, appArmor *corev1.AppArmorProfile) {
+	if seccomp != nil {
+		validateProfile(f.At("seccompProfile"), string(seccomp.Type), seccomp.LocalhostProfile)
+		if seccomp.LocalhostProfile != nil {
+			f.At("seccompProfile", "localhostProfile").Is(*seccomp.LocalhostProfile, check.RelativePath)
+		}
+	}
+	if appArmor != nil {
+		validateProfile(f.At("appArmorProfile"), string(appArmor.Type), appArmor.LocalhostProfile)
+	}
+}
+
+func validateProfile(f check.Field, kind string, localhost *string) {
+	check.RequiredEnum(f.At("type"), kind, "Localhost", "RuntimeDefault", "Unconfined")
+	if kind == "Localhost" {
+		f.At("localhostProfile").Require(localhost != nil)
+	} else {
+		f.At("localhostProfile").Want(localhost == nil, localhost, "can only be set when the type is Localhost")
+	}
+}

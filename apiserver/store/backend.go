@@ -1,0 +1,138 @@
+// Package store keeps API objects in etcd. All resources share one client; what Wherry adds to the
+// apiserver library's storage is watch caches on demand, unique claims, and errors fit for clients.
+package store
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"sync"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	etcdkube "go.etcd.io/etcd/client/v3/kubernetes"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/cacher"
+	"k8s.io/apiserver/pkg/storage/etcd3"
+	etcdfeature "k8s.io/apiserver/pkg/storage/feature"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+	"k8s.io/apiserver/pkg/storage/value"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
+	"k8s.io/client-go/tools/cache"
+)
+
+// The layout of keys is part of the data format: /registry/GROUP/RESOURCE/[NAMESPACE/]NAME, with "core"
+// for the legacy group. Custom resources have a root of their own, so that a definition which takes
+// the name of a built-in resource can never reach its objects.
+const (
+	builtInRoot = "/registry"
+	customRoot  = "/custom"
+)
+
+// MaxObjectBytes is the size of the largest object that can be stored.
+const MaxObjectBytes = 1536 << 10
+
+// A Backend makes the storage of each resource.
+type Backend struct {
+	client    *clientv3.Client
+	secrets   value.Transformer
+	compactor *compactor
+}
+
+// NewBackend returns a backend that encrypts Secrets with the first of keys, and reads them with any.
+func NewBackend(client *clientv3.Client, keys []EncryptionKey) (*Backend, error) {
+	secrets, err := newEncryption(keys)
+	if err != nil {
+		return nil, fmt.Errorf("preparing the encryption of Secrets: %w", err)
+	}
+	etcdfeature.DefaultFeatureSupportChecker.CheckClient(client.Ctx(), oneEndpoint{client}, storage.RequestWatchProgress)
+	return &Backend{client: client, secrets: secrets, compactor: &compactor{kv: client.KV}}, nil
+}
+
+// oneEndpoint lets the library ask an in-process client, which has no endpoints, for etcd's version.
+// Without the answer it refuses streaming lists and consistent reads from a cache.
+type oneEndpoint struct{ *clientv3.Client }
+
+func (oneEndpoint) Endpoints() []string { return []string{"embedded"} }
+
+// Run compacts the store's history until ctx ends.
+func (b *Backend) Run(ctx context.Context) { b.compactor.run(ctx) }
+
+// BuiltIn returns the storage options of built-in resources that codec encodes in the given version.
+// claims may be nil.
+func (b *Backend) BuiltIn(codec runtime.Codec, version runtime.GroupVersioner, claims ClaimFunc) generic.RESTOptionsGetter {
+	return optionsGetter{backend: b, root: builtInRoot, codec: codec, version: version, claims: claims}
+}
+
+// Custom returns the storage options of custom resources, whose server supplies the codec.
+func (b *Backend) Custom() generic.RESTOptionsGetter {
+	return optionsGetter{backend: b, root: customRoot}
+}
+
+// Key is where etcd holds a cluster-scoped, built-in object.
+func Key(resource schema.GroupResource, name string) string {
+	return path.Join(builtInRoot, resourcePrefix(resource), name)
+}
+
+func resourcePrefix(resource schema.GroupResource) string {
+	if resource.Group == corev1.GroupName {
+		return "core/" + resource.Resource
+	}
+	return resource.Group + "/" + resource.Resource
+}
+
+type optionsGetter struct {
+	backend *Backend
+	root    string
+	codec   runtime.Codec
+	version runtime.GroupVersioner
+	claims  ClaimFunc
+}
+
+func (g optionsGetter) GetRESTOptions(resource schema.GroupResource, _ runtime.Object) (generic.RESTOptions, error) {
+	config := storagebackend.NewDefaultConfig(g.root, g.codec)
+	config.EncodeVersioner = g.version
+	return generic.RESTOptions{
+		StorageConfig:           config.ForResource(resource),
+		Decorator:               g.newStorage,
+		ResourcePrefix:          resourcePrefix(resource),
+		EnableGarbageCollection: true,
+		// Concurrent deletions share a write to disk.
+		DeleteCollectionWorkers: 8,
+	}, nil
+}
+
+func (g optionsGetter) newStorage(
+	config *storagebackend.ConfigForResource, prefix string, keyFunc func(runtime.Object) (string, error),
+	newFunc, newListFunc func() runtime.Object, attrs storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
+) (storage.Interface, factory.DestroyFunc, error) {
+	client := &etcdkube.Client{Client: g.backend.client}
+	client.Kubernetes = client
+	if g.claims != nil {
+		client.Kubernetes = claimingClient{Client: client, codec: config.Codec, claimsOf: g.claims}
+	}
+	transformer := identity.NewEncryptCheckTransformer()
+	if config.GroupResource == corev1.Resource("secrets") {
+		transformer = g.backend.secrets
+	}
+	versioner := storage.APIObjectVersioner{}
+	raw, err := etcd3.New(client, g.backend.compactor, config.Codec, newFunc, newListFunc, g.root, prefix,
+		config.GroupResource, transformer, config.LeaseManagerConfig, etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
+	if err != nil {
+		return nil, nil, err
+	}
+	cached := &onDemandCache{Interface: raw, config: cacher.Config{
+		Storage: raw, Versioner: versioner, Codec: config.Codec,
+		GroupResource: config.GroupResource, ResourcePrefix: prefix, EventsHistoryWindow: config.EventsHistoryWindow,
+		KeyFunc: keyFunc, NewFunc: newFunc, NewListFunc: newListFunc,
+		GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
+	}}
+	return translated{cached}, sync.OnceFunc(func() {
+		cached.close()
+		raw.Close()
+	}), nil
+}

@@ -1,0 +1,54 @@
+// Wherry is Kubernetes for the Docker hosts you already have.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"wherry.dev/wherry/internal/version"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	if err := rootCommand().ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "wherry:", strings.ReplaceAll(err.Error(), "\n", "; "))
+		os.Exit(1)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	var showVersion string
+	root := &cobra.Command{
+		Use:           "wherry",
+		Short:         "Kubernetes for the Docker hosts you already have",
+		Example:       "  sudo wherry up",
+		Args:          cobra.NoArgs,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			switch showVersion {
+			case "":
+				return cmd.Help()
+			case "true":
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "wherry %s (Kubernetes API v%s)\n", version.Wherry(), version.Kubernetes)
+			case "raw":
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "%#v\n", version.Info())
+			default:
+				err = fmt.Errorf("--version takes no value, or raw, but not %q", showVersion)
+			}
+			return err
+		},
+	}
+	root.Flags().StringVar(&showVersion, "version", "", "print the version; --version=raw adds the commit and the state of the tree")
+	root.Flags().Lookup("version").NoOptDefVal = "true"
+	root.AddCommand(upCommand())
+	return root
+}

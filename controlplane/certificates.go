@@ -1,0 +1,95 @@
+package controlplane
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"wherry.dev/wherry/apiserver"
+	"wherry.dev/wherry/internal/atomicfile"
+	"wherry.dev/wherry/internal/pki"
+)
+
+const (
+	renewAfter = pki.Lifetime / 4
+	// renewalCheck is short so that a clock which jumps, or a host which slept, is noticed.
+	renewalCheck = time.Minute
+)
+
+// certificates issues the certificates of this host's parts, at each start and again as they age. Each
+// goes in one file with its key, so the two cannot be read out of step. Their users reload the files.
+type certificates struct {
+	dir string
+
+	mu     sync.Mutex
+	leaves []leaf
+}
+
+type leaf struct {
+	path      string
+	authority pki.Authority
+	template  x509.Certificate
+}
+
+func (c *certificates) issue(name string, authority pki.Authority, template x509.Certificate) (apiserver.CertFiles, error) {
+	l := leaf{path: filepath.Join(c.dir, name+".pem"), authority: authority, template: template}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.leaves = append(c.leaves, l)
+	return apiserver.CertFiles{Cert: l.path, Key: l.path}, l.write()
+}
+
+func (l leaf) write() error {
+	pair, err := l.authority.Issue(l.template)
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(l.path), 0o700)
+	}
+	if err == nil {
+		err = atomicfile.Write(l.path, slices.Concat(pair.Cert, pair.Key), 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("issuing %s: %w", l.path, err)
+	}
+	return nil
+}
+
+// run renews the certificates until ctx ends.
+func (c *certificates) run(ctx context.Context) {
+	// Round(0) compares by the wall clock, which is what certificates go by.
+	issued := time.Now().Round(0)
+	ticker := time.NewTicker(renewalCheck)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case now := <-ticker.C:
+			if age := now.Sub(issued); age >= 0 && age < renewAfter {
+				continue
+			}
+			if err := c.renew(); err != nil {
+				klog.FromContext(ctx).Error(err, "Cannot renew the certificates")
+				continue
+			}
+			issued = now.Round(0)
+		}
+	}
+}
+
+func (c *certificates) renew() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, l := range c.leaves {
+		if err := l.write(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"go.etcd.io/raft/v3/raftpb"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/klog/v2"
+
+	"wherry.dev/wherry/apiserver/store"
+	"wherry.dev/wherry/internal/datadir"
+)
+
+const etcdFolder = "etcd"
+
+// etcd is the embedded store. It listens nowhere: its only client is in this process.
+type etcd struct {
+	*embed.Etcd
+	client *clientv3.Client
+}
+
+func storeExists(dir *datadir.Dir) bool {
+	for _, part := range []string{"wal", "snap/db"} {
+		if _, err := os.Stat(dir.Path(etcdFolder, "member", part)); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func etcdConfig(dir string, log klog.Logger) *embed.Config {
+	config := embed.NewConfig()
+	config.Dir = dir
+	config.ListenPeerUrls, config.ListenClientUrls = nil, nil
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
+		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.AddSync(etcdLog{log}), zapcore.ErrorLevel)))
+	// Each of these timers wakes an idle process. Writes are durable through the log, however long a batch stays open.
+	config.TickMs, config.ElectionMs = 1000, 5000
+	config.BackendBatchInterval = 5 * time.Second
+	config.AuthToken = ""
+	config.WatchProgressNotifyInterval = time.Minute
+	// The log since the last snapshot stays in memory, and is replayed at start.
+	config.SnapshotCount, config.SnapshotCatchUpEntries = 2000, 200
+	config.MaxWalFiles, config.MaxSnapFiles = 2, 2
+	config.MaxRequestBytes = store.MaxObjectBytes
+	// A Service claims its node ports in one transaction.
+	config.MaxTxnOps = 8192
+	return config
+}
+
+func startEtcd(ctx context.Context, dir *datadir.Dir) (_ *etcd, err error) {
+	// etcd panics on many kinds of damage.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+		if err != nil && ctx.Err() == nil {
+			err = fmt.Errorf("cannot open the store in %s (%w): if it is damaged, restore a copy of the data folder", dir.Path(etcdFolder), err)
+		}
+	}()
+	server, err := embed.StartEtcd(etcdConfig(dir.Path(etcdFolder), klog.FromContext(ctx)))
+	if err != nil {
+		return nil, err
+	}
+	if err := elect(ctx, server.Server); err != nil {
+		server.Close()
+		return nil, err
+	}
+	return &etcd{Etcd: server, client: v3client.New(server.Server)}, nil
+}
+
+// elect waits until the only member leads. Left alone, it would first sit out an election timeout, so
+// it is sent the message that makes a follower campaign at once. Raft ignores that until the member
+// has replayed its log.
+func elect(ctx context.Context, server *etcdserver.EtcdServer) error {
+	self := uint64(server.MemberID())
+	retry := time.NewTicker(2 * time.Millisecond)
+	defer retry.Stop()
+	for {
+		select {
+		case <-server.ReadyNotify():
+			return nil
+		case <-server.StopNotify():
+			return errors.New("it stopped while starting")
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-retry.C:
+			if server.AppliedIndex() == 0 || server.Lead() == self {
+				continue
+			}
+			// A new leader looks for the term in the database, before the open batch would put it there.
+			server.Backend().ForceCommit()
+			if err := server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self}); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (e *etcd) stop() {
+	_ = e.client.Close() // It reports only its own cancellation.
+	e.Close()
+}
+
+type etcdLog struct{ log klog.Logger }
+
+func (l etcdLog) Write(line []byte) (int, error) {
+	l.log.Error(nil, "The store reports an error", "detail", strings.TrimSpace(string(line)))
+	return len(line), nil
+}

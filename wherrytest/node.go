@@ -1,0 +1,158 @@
+package wherrytest
+
+import (
+	"context"
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"wherry.dev/wherry/internal/cluster"
+)
+
+// A node stands in for an agent. It has a node's identity, and uses the API as one does.
+type node struct {
+	name   string
+	client kubernetes.Interface
+	hostIP netip.Addr
+	// lastIP is the address that was last given to a pod. Only the informer's handler touches it.
+	podRange netip.Prefix
+	lastIP   netip.Addr
+}
+
+// offset returns the address n after addr.
+func offset(addr netip.Addr, n int) netip.Addr {
+	bytes := addr.As4()
+	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, binary.BigEndian.Uint32(bytes[:])+uint32(n))))
+}
+
+func (c *Cluster) registerNode(ctx context.Context, name string, index int) (*node, error) {
+	config, err := c.ConfigFor(cluster.NodeUserPrefix+name, user.NodesGroup)
+	if err != nil {
+		return nil, err
+	}
+	config.ContentType = runtime.ContentTypeProtobuf
+	client, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	first := offset(Network.PodCIDR.Addr(), index<<(32-cluster.NodeCIDRBits))
+	n := &node{
+		name: name, client: client, podRange: netip.PrefixFrom(first, cluster.NodeCIDRBits), lastIP: first,
+		hostIP: offset(netip.MustParseAddr("198.18.0.1"), index),
+	}
+	_, err = client.CoreV1().Nodes().Create(ctx, &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux"}},
+		Status: corev1.NodeStatus{
+			Capacity: corev1.ResourceList{
+				corev1.ResourceCPU: resource.MustParse("16"), corev1.ResourceMemory: resource.MustParse("64Gi"),
+				corev1.ResourceEphemeralStorage: resource.MustParse("100Gi"), corev1.ResourcePods: resource.MustParse("110"),
+			},
+			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: n.hostIP.String()}},
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "Simulated", LastTransitionTime: metav1.Now()}},
+		},
+	}, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		return n, nil
+	}
+	return n, err
+}
+
+func (n *node) run(ctx context.Context) {
+	var heartbeats sync.WaitGroup
+	defer heartbeats.Wait()
+	heartbeats.Go(func() {
+		wait.JitterUntilWithContext(ctx, func(ctx context.Context) { n.report(ctx, n.renewLease(ctx)) }, cluster.HeartbeatInterval, 0.1, true)
+	})
+	handle := func(obj any) { n.report(ctx, n.syncPod(ctx, obj.(*corev1.Pod))) }
+	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(n.client.CoreV1().RESTClient(), "pods", "", fields.OneTermEqualSelector("spec.nodeName", n.name)),
+		ObjectType:    &corev1.Pod{},
+		Handler:       cache.ResourceEventHandlerFuncs{AddFunc: handle, UpdateFunc: func(_, obj any) { handle(obj) }},
+	})
+	informer.RunWithContext(ctx)
+}
+
+// report ignores the errors that mean a newer event is on its way.
+func (n *node) report(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		klog.FromContext(ctx).Error(err, "A simulated node cannot write", "node", n.name)
+	}
+}
+
+func (n *node) renewLease(ctx context.Context) error {
+	leases := n.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+	spec := coordinationv1.LeaseSpec{HolderIdentity: &n.name, LeaseDurationSeconds: new(int32(cluster.HeartbeatTimeout / time.Second)), RenewTime: new(metav1.NowMicro())}
+	lease, err := leases.Get(ctx, n.name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: n.name}, Spec: spec}, metav1.CreateOptions{})
+	} else if err == nil {
+		lease.Spec = spec
+		_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+	}
+	return err
+}
+
+// syncPod starts a pod once. Afterwards its status is the test's to change.
+func (n *node) syncPod(ctx context.Context, pod *corev1.Pod) error {
+	pods := n.client.CoreV1().Pods(pod.Namespace)
+	pod = pod.DeepCopy()
+	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	switch {
+	case pod.DeletionTimestamp != nil && ended:
+		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &pod.UID}})
+	case pod.DeletionTimestamp != nil:
+		pod.Status.Phase = corev1.PodFailed
+		setConditions(pod, corev1.ConditionFalse, corev1.ContainersReady, corev1.PodReady)
+	case pod.Status.Phase == corev1.PodPending:
+		n.start(pod)
+	default:
+		return nil
+	}
+	_, err := pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+	return err
+}
+
+func (n *node) start(pod *corev1.Pod) {
+	if n.lastIP = n.lastIP.Next(); !n.podRange.Contains(n.lastIP) {
+		n.lastIP = n.podRange.Addr().Next()
+	}
+	status, now := &pod.Status, metav1.Now()
+	status.Phase, status.StartTime, status.HostIP, status.PodIP = corev1.PodRunning, &now, n.hostIP.String(), n.lastIP.String()
+	ready := corev1.ConditionTrue
+	status.ContainerStatuses = nil
+	for _, c := range pod.Spec.Containers {
+		unready := strings.Contains(c.Image, "unready")
+		if unready {
+			ready = corev1.ConditionFalse
+		}
+		status.ContainerStatuses = append(status.ContainerStatuses, corev1.ContainerStatus{
+			Name: c.Name, Image: c.Image, Ready: !unready, Started: new(true), State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}},
+		})
+	}
+	setConditions(pod, corev1.ConditionTrue, corev1.PodInitialized)
+	setConditions(pod, ready, corev1.ContainersReady, corev1.PodReady)
+}
+
+func setConditions(pod *corev1.Pod, status corev1.ConditionStatus, types ...corev1.PodConditionType) {
+	conditions := slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return slices.Contains(types, c.Type) })
+	for _, kind := range types {
+		conditions = append(conditions, corev1.PodCondition{Type: kind, Status: status, LastTransitionTime: metav1.Now()})
+	}
+	pod.Status.Conditions = conditions
+}
