@@ -1,0 +1,59 @@
+# One set of build flags for every target, so that they share the build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath -buildvcs=false
+export PATH := $(CURDIR)/bin/tools:$(PATH)
+
+STAMP := wherry.dev/wherry/internal/version
+# The second line is the version of the built-in kubectl.
+LDFLAGS := -s -w \
+	-X k8s.io/component-base/version.gitVersion=$(shell go list -m -f "{{.Version}}" k8s.io/kubectl | sed s/^v0/v1/)+wherry \
+	-X $(STAMP).tag=$(shell git describe --tags --always 2>/dev/null || echo devel) \
+	-X $(STAMP).commit=$(shell git rev-parse HEAD 2>/dev/null || echo unknown) \
+	-X $(STAMP).treeState=$(if $(shell git status --porcelain 2>/dev/null),dirty,clean)
+
+# Network and end-to-end tests make namespaces, which takes root.
+TEST := go test -vet=off -exec $(CURDIR)/hack/as-root
+CORPUS ?= ../shared/corpus
+
+.PHONY: help build run test test-unit test-e2e generate verify lint tools bench compat
+
+help: ## List the targets.
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+build: ## Build bin/wherry.
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+run: build ## Start a cluster with a sample on it, installing Docker if it is missing.
+	hack/run
+
+test: test-unit test-e2e ## Install what the tests need, and run them all.
+
+test-unit: ## Run the tests that need no built binary.
+	hack/install lab
+	$(TEST) $$(go list ./... | grep -v /test/e2e)
+
+test-e2e: build ## Run the built binary on lab hosts with real Docker.
+	hack/install lab clients
+	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -count=1 -timeout=15m -parallel=4 ./test/e2e
+
+bench: build ## Measure Wherry and upstream Kubernetes side by side.
+	hack/install lab upstream
+	go run -exec hack/as-root ./test/bench
+
+compat: ## Compare verdicts and stored objects with upstream's, for CORPUS and for generated objects.
+	hack/install lab upstream
+	$(TEST) -tags upstream -count=1 -timeout=30m -v ./test/compat -args -corpus=$(abspath $(CORPUS))
+
+tools:
+	go build -C hack/tools -o $(CURDIR)/bin/tools/ tool
+
+generate: tools ## Write the generated files.
+	hack/generate
+
+verify: generate ## Check that generated files and module files are current.
+	git diff --exit-code --stat -- '*/zz_generated.*'
+	go mod tidy -diff
+
+lint: tools ## Run golangci-lint and go vet.
+	golangci-lint run
+	go vet ./...
