@@ -80,9 +80,9 @@ func parseTime(s string) time.Time {
 
 // Start implements engine.Containers.
 func (e *Engine) Start(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
-	defer cancel()
-	return plain(e.api().ContainerStart(ctx, id, container.StartOptions{}))
+	return e.inTurn(ctx, func(ctx context.Context) error {
+		return plain(e.api().ContainerStart(ctx, id, container.StartOptions{}))
+	})
 }
 
 // Stop implements engine.Containers.
@@ -112,10 +112,10 @@ func (e *Engine) Resize(ctx context.Context, id string, to engine.Resources) err
 
 // Remove implements engine.Containers.
 func (e *Engine) Remove(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
-	defer cancel()
-	// Each VOLUME of an image becomes an anonymous volume, which would leak.
-	return unlessGone(e.api().ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true}))
+	return e.inTurn(ctx, func(ctx context.Context) error {
+		// Each VOLUME of an image becomes an anonymous volume, which would leak.
+		return unlessGone(e.api().ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true}))
+	})
 }
 
 // WrittenBytes implements engine.Containers.

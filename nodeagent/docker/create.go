@@ -45,9 +45,11 @@ func (e *Engine) Create(ctx context.Context, spec engine.Spec) (string, []string
 }
 
 func (e *Engine) create(ctx context.Context, meta engine.Meta, config *container.Config, host *container.HostConfig) (string, []string, error) {
-	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
-	defer cancel()
-	created, err := e.api().ContainerCreate(ctx, config, host, nil, nil, nameOf(meta))
+	var created container.CreateResponse
+	err := e.inTurn(ctx, func(ctx context.Context) (err error) {
+		created, err = e.api().ContainerCreate(ctx, config, host, nil, nil, nameOf(meta))
+		return err
+	})
 	return created.ID, created.Warnings, plain(err)
 }
 

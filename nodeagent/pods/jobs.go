@@ -160,6 +160,16 @@ func (w *worker) noteFailure(t task, j *job) {
 	}
 }
 
+// moot reports whether a task's aim has been met by other means, as when only the engine's reply was lost.
+func (w *worker) moot(t task) bool {
+	if t.verb == starting {
+		i := w.latest(t.subject)
+		return i.running() && i.Hooked
+	}
+	i := w.instances[t.subject]
+	return t.subject != "" && (i == nil || i.Gone)
+}
+
 // excuses returns why containers wait, and why a resize does.
 func (w *worker) excuses() (waiting map[string]verdict, resize string) {
 	waiting = map[string]verdict{}
@@ -237,12 +247,12 @@ func (w *worker) supersede() {
 		obsolete := false
 		switch t.verb {
 		case wiring:
-			obsolete = w.ending() && !w.anyRunning()
+			obsolete = w.ending()
 		case refreshing:
 			obsolete = w.ended()
 		case starting:
 			c, _ := podspec.Find(w.Pod, t.subject)
-			obsolete = w.ending() || c.Image != j.image
+			obsolete = w.ending() || c.Image != j.image || !w.sandboxInSight()
 		}
 		if obsolete {
 			j.cancel(errSuperseded)

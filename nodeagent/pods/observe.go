@@ -118,6 +118,7 @@ func (w *worker) observe(ctx context.Context) error {
 		}
 		i.Interrupted = i.Interrupted || !w.observed && i.exited() && w.sandbox() == nil
 	}
+	maps.DeleteFunc(w.failures, func(t task, _ *failure) bool { return w.moot(t) })
 	w.observed = true
 	return nil
 }

@@ -30,6 +30,12 @@ type wiredSandbox struct {
 // errNoSandbox fails a start whose sandbox failed. The sandbox's own job tells why.
 var errNoSandbox = &trouble{error: errors.New("the pod's sandbox is not ready")}
 
+// sandboxInSight reports whether pendingSandbox is of use: the sandbox is wired, or is about to be.
+func (w *worker) sandboxInSight() bool {
+	sandbox := w.sandbox()
+	return w.jobs[task{verb: wiring}] != nil || sandbox != nil && sandbox.ID == w.Wired
+}
+
 // wire makes the sandbox if there is none, and gives it its network and name files.
 func (w *worker) wire(ctx context.Context) {
 	pod, id := w.Pod, ""

@@ -56,8 +56,7 @@ type starter struct {
 }
 
 func (w *worker) start(ctx context.Context, s start, after []*job) *job {
-	// A sandbox that waits to be retried has nothing to offer.
-	if sandbox := w.sandbox(); w.jobs[task{verb: wiring}] == nil && (sandbox == nil || sandbox.ID != w.Wired) {
+	if !w.sandboxInSight() {
 		return nil
 	}
 	c, _ := podspec.Find(w.Pod, s.Name)

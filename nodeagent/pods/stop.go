@@ -24,10 +24,6 @@ func (w *worker) stop(ctx context.Context, s stop) {
 	if j := w.jobs[t]; j != nil && s.By.Before(j.by) {
 		j.cancel(errSuperseded) // The next pass stops it anew, with the nearer deadline.
 	}
-	// A hook may need the pod's address, which is not known for a moment after the agent restarts.
-	if w.jobs[task{verb: wiring}] != nil && w.inSandbox(i) {
-		return
-	}
 	pod := w.Pod
 	c, known := podspec.Find(pod, i.Name)
 	var hook func(context.Context) error

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -25,60 +24,63 @@ const (
 	streamCreationTimeout = 30 * time.Second
 )
 
-// session is a stream to one container.
+// A session is a stream to one container.
 type session struct {
 	streams engine.Streams
 	id      string
+	opts    *remotecommand.Options
+	caller  *caller
 }
 
-func (s *Server) session(w http.ResponseWriter, r *http.Request) (session, *remotecommand.Options, bool) {
+func (s *Server) withSession(w http.ResponseWriter, r *http.Request, serve func(session)) {
 	pod := s.pod(w, r)
 	if pod == nil {
-		return session{}, nil, false
+		return
 	}
 	c, running := pod.Running(r.PathValue("container"))
-	if !running {
-		http.Error(w, fmt.Sprintf("container %q in pod %q is not running", r.PathValue("container"), pod.Name), http.StatusBadRequest)
-		return session{}, nil, false
-	}
 	opts, err := remotecommand.NewOptions(r)
+	if !running {
+		err = fmt.Errorf("container %q in pod %q is not running", r.PathValue("container"), pod.Name)
+	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
 	}
-	return session{s.Streams, c.ID}, opts, err == nil
+	caller := newCaller(w, r)
+	defer caller.hangUp()
+	serve(session{s.Streams, c.ID, opts, caller})
 }
 
 func (s *Server) exec(w http.ResponseWriter, r *http.Request) {
-	if session, opts, ok := s.session(w, r); ok {
-		w, r, done := untilHangUp(w, r)
-		defer done()
-		remotecommand.ServeExec(w, r, session, "", "", "", r.URL.Query()["command"], opts, streamIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
-	}
+	s.withSession(w, r, func(s session) {
+		remotecommand.ServeExec(s.caller, r, s, "", "", "", r.URL.Query()["command"], s.opts, streamIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
+	})
 }
 
 func (s *Server) attach(w http.ResponseWriter, r *http.Request) {
-	if session, opts, ok := s.session(w, r); ok {
-		w, r, done := untilHangUp(w, r)
-		defer done()
-		remotecommand.ServeAttach(w, r, session, "", "", "", opts, streamIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
-	}
+	s.withSession(w, r, func(s session) {
+		remotecommand.ServeAttach(s.caller, r, s, "", "", "", s.opts, streamIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
+	})
 }
 
-func (s session) ExecInContainer(ctx context.Context, _, _, _ string, args []string, in io.Reader, out, errOut io.WriteCloser, tty bool, resize <-chan remotecommand.TerminalSize, _ time.Duration) error {
-	err := s.streams.Exec(ctx, s.id, engine.Command{Args: args, Stdio: stdio(ctx, in, out, errOut, tty, resize)})
+func (s session) ExecInContainer(_ context.Context, _, _, _ string, args []string, in io.Reader, out, errOut io.WriteCloser, tty bool, resize <-chan remotecommand.TerminalSize, _ time.Duration) error {
+	ctx := s.caller.ctx
+	return s.outcome(s.streams.Exec(ctx, s.id, engine.Command{Args: args, Stdio: stdio(ctx, in, out, errOut, tty, resize)}))
+}
+
+func (s session) AttachContainer(_ context.Context, _, _, _ string, in io.Reader, out, errOut io.WriteCloser, tty bool, resize <-chan remotecommand.TerminalSize) error {
+	ctx := s.caller.ctx
+	return s.outcome(s.streams.Attach(ctx, s.id, stdio(ctx, in, out, errOut, tty, resize)))
+}
+
+// outcome puts an error in the library's terms.
+func (s session) outcome(err error) error {
 	if code, ok := errors.AsType[engine.ExitError](err); ok {
 		return utilexec.CodeExitError{Err: err, Code: int(code)}
 	}
-	return unlessEnded(ctx, err)
-}
-
-func (s session) AttachContainer(ctx context.Context, _, _, _ string, in io.Reader, out, errOut io.WriteCloser, tty bool, resize <-chan remotecommand.TerminalSize) error {
-	return unlessEnded(ctx, s.streams.Attach(ctx, s.id, stdio(ctx, in, out, errOut, tty, resize)))
-}
-
-// unlessEnded keeps a caller's leaving out of the log. The connection is closed by then, so no one reads it as success.
-func unlessEnded(ctx context.Context, err error) error {
-	if errors.Is(context.Cause(ctx), errHungUp) {
+	if s.caller.ctx.Err() != nil && s.caller.conn != nil {
+		// The library would log a caller's leaving as an error. With the connection closed, no one reads this as success.
+		s.caller.conn.Close()
 		return nil
 	}
 	return err
@@ -112,21 +114,20 @@ func (s *Server) portForward(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	w, r, done := untilHangUp(w, r)
-	defer done()
-	portforward.ServePortForward(w, r, forwarder{s.Pods, pod.Namespace, r.Context()}, pod.Name, string(pod.UID), opts, streamIdleTimeout, streamCreationTimeout, portforward.SupportedProtocols)
+	caller := newCaller(w, r)
+	defer caller.hangUp()
+	portforward.ServePortForward(caller, r, forwarder{s.Pods, pod.Namespace, caller}, pod.Name, string(pod.UID), opts, streamIdleTimeout, streamCreationTimeout, portforward.SupportedProtocols)
 }
 
 type forwarder struct {
 	pods      Pods
 	namespace string
-	// connection ends with the caller's connection, which the context that the library passes may not.
-	connection context.Context
+	caller    *caller
 }
 
 // PortForward dials from inside the pod, so it reaches ports that listen only on the pod's loopback.
 func (f forwarder) PortForward(_ context.Context, name, uid string, port int32, stream io.ReadWriteCloser) error {
-	ctx := f.connection
+	ctx := f.caller.ctx
 	defer stream.Close()
 	// The pod is looked up for each connection, since its sandbox may have been replaced.
 	pod := f.pods.Lookup(f.namespace, name)
@@ -148,44 +149,4 @@ func (f forwarder) PortForward(_ context.Context, name, uid string, port int32, 
 	// Either side may drop a connection. Reporting that would make kubectl end the whole session.
 	_, _ = io.Copy(stream, conn)
 	return nil
-}
-
-var errHungUp = errors.New("the caller hung up")
-
-// untilHangUp ties a request's context and its hijacked connection together, which net/http ceases to do:
-// when either ends, so does the other.
-func untilHangUp(w http.ResponseWriter, r *http.Request) (http.ResponseWriter, *http.Request, func()) {
-	ctx, cancel := context.WithCancelCause(r.Context())
-	return &hijacker{w, ctx, cancel}, r.WithContext(ctx), func() { cancel(nil) }
-}
-
-type hijacker struct {
-	http.ResponseWriter
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-}
-
-func (h *hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffers, err := http.NewResponseController(h.ResponseWriter).Hijack()
-	if err != nil {
-		return nil, nil, err
-	}
-	context.AfterFunc(h.ctx, func() { conn.Close() })
-	watched := &watchedConn{conn, buffers.Reader, h.cancel}
-	return watched, bufio.NewReadWriter(bufio.NewReader(watched), buffers.Writer), nil
-}
-
-type watchedConn struct {
-	net.Conn
-	buffered io.Reader
-	cancel   context.CancelCauseFunc
-}
-
-func (c *watchedConn) Read(p []byte) (int, error) {
-	n, err := c.buffered.Read(p)
-	if err != nil {
-		c.Close()
-		c.cancel(errHungUp)
-	}
-	return n, err
 }
