@@ -3,9 +3,19 @@ package controllers
 
 import (
 	"context"
+	"fmt"
 
 	"k8s.io/client-go/rest"
 
+	"wherry.dev/wherry/controllers/clusterrole"
+	"wherry.dev/wherry/controllers/deployment"
+	"wherry.dev/wherry/controllers/endpoints"
+	"wherry.dev/wherry/controllers/garbage"
+	"wherry.dev/wherry/controllers/internal/control"
+	"wherry.dev/wherry/controllers/namespace"
+	"wherry.dev/wherry/controllers/node"
+	"wherry.dev/wherry/controllers/replicaset"
+	"wherry.dev/wherry/controllers/scheduler"
 	"wherry.dev/wherry/internal/cluster"
 )
 
@@ -19,9 +29,24 @@ type Options struct {
 
 // Run runs the controllers until the context ends.
 func Run(ctx context.Context, config *rest.Config, opts Options) error {
-	if opts.OnReady != nil {
-		opts.OnReady()
+	m, err := control.NewManager(ctx, config)
+	if err != nil {
+		return fmt.Errorf("setting up the controllers: %w", err)
 	}
-	<-ctx.Done()
-	return nil
+	scheduler.Add(m)
+
+	replicaset.Add(m)
+	deployment.Add(m)
+
+	endpoints.Add(m)
+
+	node.AddRanges(m, opts.Network.PodCIDR)
+	node.AddLifecycle(m)
+	node.AddEviction(m)
+
+	namespace.AddContents(m)
+	namespace.AddDeletion(m)
+	garbage.Add(m)
+	clusterrole.Add(m)
+	return m.Run(ctx, opts.OnReady)
 }

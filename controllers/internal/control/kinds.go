@@ -1,0 +1,140 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/discovery/cached/memory"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/restmapper"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// A Kind is something that the API serves, at its preferred version.
+type Kind struct {
+	schema.GroupVersionKind
+	Resource   schema.GroupVersionResource
+	Namespaced bool
+	Verbs      []string
+}
+
+// Stored reports whether objects of the kind last, which reviews and metrics do not.
+func (k Kind) Stored() bool {
+	return slices.Contains(k.Verbs, "list") && slices.Contains(k.Verbs, "delete")
+}
+
+// IsEvent reports whether this is one of the two kinds of Event, which are many and expire by themselves.
+func (k Kind) IsEvent() bool {
+	return k.Kind == "Event" && (k.Group == "" || k.Group == "events.k8s.io")
+}
+
+// Kinds is what discovery last said.
+type Kinds struct {
+	Mapper    meta.ResettableRESTMapper
+	Discovery discovery.CachedDiscoveryInterface
+
+	refreshing sync.Mutex
+	known      atomic.Pointer[map[schema.GroupKind]Kind]
+}
+
+func newKinds(config *rest.Config, httpClient *http.Client) (*Kinds, error) {
+	live, err := discovery.NewDiscoveryClientForConfigAndClient(config, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	cached := memory.NewMemCacheClient(live)
+	k := &Kinds{Discovery: cached, Mapper: restmapper.NewDeferredDiscoveryRESTMapper(cached)}
+	k.known.Store(&map[schema.GroupKind]Kind{})
+	return k, nil
+}
+
+func (k *Kinds) provideMapper(*rest.Config, *http.Client) (meta.RESTMapper, error) {
+	return k.Mapper, nil
+}
+
+// Get returns a kind, if the API is known to serve it.
+func (k *Kinds) Get(kind schema.GroupKind) (Kind, bool) {
+	found, ok := (*k.known.Load())[kind]
+	return found, ok
+}
+
+// All returns the known kinds, in no order.
+func (k *Kinds) All() []Kind { return slices.Collect(maps.Values(*k.known.Load())) }
+
+// Refresh asks the API again. After an error the answer is incomplete, so no kind is forgotten.
+func (k *Kinds) Refresh() error {
+	k.refreshing.Lock()
+	defer k.refreshing.Unlock()
+	k.Mapper.Reset()
+	lists, err := k.Discovery.ServerPreferredResources()
+	known := map[schema.GroupKind]Kind{}
+	if err != nil {
+		known, err = maps.Clone(*k.known.Load()), fmt.Errorf("discovering kinds: %w", err)
+	}
+	for _, list := range lists {
+		version, parseErr := schema.ParseGroupVersion(list.GroupVersion)
+		if parseErr != nil {
+			err = errors.Join(err, parseErr)
+			continue
+		}
+		for _, r := range list.APIResources {
+			if !strings.Contains(r.Name, "/") {
+				kind := version.WithKind(r.Kind)
+				known[kind.GroupKind()] = Kind{kind, version.WithResource(r.Name), r.Namespaced, r.Verbs}
+			}
+		}
+	}
+	k.known.Store(&known)
+	return err
+}
+
+// discoveryLag holds the pauses between looks at discovery after a change, which it shows a little late.
+var discoveryLag = []time.Duration{100 * time.Millisecond, time.Second, 6 * time.Second}
+
+// followKinds keeps a metadata informer on each kind that no controller declared.
+func (m *Manager) followKinds() {
+	var looks atomic.Int32
+	c := New(m, "discovery", 1, func(ctx context.Context, _ struct{}) (time.Duration, error) {
+		look := int(looks.Add(1)) - 1
+		if err := errors.Join(m.Kinds.Refresh(), m.matchWatches(ctx)); err != nil || look >= len(discoveryLag) {
+			return 0, err
+		}
+		return discoveryLag[look], nil
+	})
+	c.Enqueue(struct{}{})
+	m.OnAnyChange(func(kind schema.GroupKind, _, _ client.Object) {
+		if kind.Group == "apiextensions.k8s.io" || kind.Group == "apiregistration.k8s.io" {
+			looks.Store(0)
+			c.EnqueueAfter(struct{}{}, 20*time.Millisecond) // Definitions come in bursts.
+		}
+	})
+}
+
+func (m *Manager) matchWatches(ctx context.Context) (err error) {
+	for _, w := range m.allWatched() {
+		if kind, served := m.Kinds.Get(w.kind.GroupKind()); !w.declared && (!served || kind.GroupVersionKind != w.kind) {
+			m.mu.Lock()
+			delete(m.watched, w.kind.GroupKind())
+			m.mu.Unlock()
+			err = errors.Join(err, m.runtime.GetCache().RemoveInformer(ctx, metadataOf(w.kind)))
+		}
+	}
+	for _, kind := range m.Kinds.All() {
+		if kind.Stored() && !kind.IsEvent() && slices.Contains(kind.Verbs, "watch") && m.lookup(kind.GroupKind()) == nil {
+			_, watchErr := m.watch(ctx, kind.GroupVersionKind, metadataOf(kind.GroupVersionKind), false)
+			err = errors.Join(err, watchErr)
+		}
+	}
+	return err
+}

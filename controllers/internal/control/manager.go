@@ -1,0 +1,181 @@
+// Package control is what every controller stands on: typed views of one shared cache, work queues that
+// sleep while idle, and writes that return once that cache shows them.
+//
+// The last of these replaces the usual bookkeeping of expectations. A reconciler's next pass always sees
+// what its last pass did, however far the watch lags, so decisions can be plain functions of the cache.
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	ctrlconfig "sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+)
+
+const (
+	// stopTimeout bounds the wait for reconcilers to return.
+	stopTimeout = 900 * time.Millisecond
+	fieldOwner  = "kube-controller-manager"
+)
+
+// A Manager holds what controllers share. Declare caches and controllers on it, then call Run once.
+// A declaration that fails is reported by Run, which keeps set-up code free of error handling.
+type Manager struct {
+	// Live bypasses the cache. For writes, prefer this package's functions, which wait for the cache.
+	Live client.Client
+	// Metadata reaches kinds whose Go type is not known.
+	Metadata   metadata.Interface
+	Config     *rest.Config
+	HTTPClient *http.Client
+	Kinds      *Kinds
+	Clock      clock.PassiveClock
+
+	runtime  manager.Manager
+	log      logr.Logger
+	events   record.EventBroadcaster
+	setupErr error
+	// setup is the context of NewManager, for the calls that declarations make.
+	setup context.Context
+
+	observers []func(kind schema.GroupKind, old, now client.Object)
+
+	mu      sync.RWMutex
+	watched map[schema.GroupKind]*watched
+}
+
+// NewManager returns a manager that opens no port and holds no election.
+func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
+	config = rest.CopyConfig(config)
+	config.WarningHandlerWithContext = rest.NoWarnings{} // They were meant for the author of the template.
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	m := &Manager{
+		Config: config, HTTPClient: httpClient, Clock: clock.RealClock{},
+		log: klog.FromContext(ctx), setup: ctx, watched: map[schema.GroupKind]*watched{},
+	}
+	if m.Kinds, err = newKinds(config, httpClient); err != nil {
+		return nil, err
+	}
+	if m.Metadata, err = metadata.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	m.Live, err = client.New(config, client.Options{HTTPClient: httpClient, Mapper: m.Kinds.Mapper, FieldOwner: fieldOwner, Log: m.log})
+	if err != nil {
+		return nil, err
+	}
+	m.runtime, err = manager.New(config, manager.Options{
+		Logger:                  m.log.V(1),
+		BaseContext:             func() context.Context { return context.WithoutCancel(ctx) },
+		Metrics:                 metricsserver.Options{BindAddress: "0"},
+		Controller:              ctrlconfig.Controller{SkipNameValidation: new(true)},
+		GracefulShutdownTimeout: new(stopTimeout),
+		MapperProvider:          m.Kinds.provideMapper,
+		Client:                  client.Options{HTTPClient: httpClient},
+		Cache: cache.Options{
+			HTTPClient: httpClient, SyncPeriod: new(time.Duration(0)), DefaultTransform: slim,
+			NewInformer: func(lw toolscache.ListerWatcher, obj runtime.Object, _ time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+				indexers[byOwner] = ownerKeys
+				return loggingInformer{toolscache.NewSharedIndexInformer(lw, obj, 0, indexers), m.log}
+			},
+		},
+		NewCache: func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
+			shared, err := cache.New(config, opts)
+			return promptCache{shared, m}, err
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	m.events = record.NewBroadcaster(record.WithContext(ctx))
+	return m, nil
+}
+
+// Run runs the controllers until the context ends. It calls onReady once they work from full caches.
+func (m *Manager) Run(ctx context.Context, onReady func()) error {
+	defer m.events.Shutdown()
+	config := rest.CopyConfig(m.Config)
+	config.ContentType = runtime.ContentTypeProtobuf
+	core, err := corev1client.NewForConfigAndClient(config, m.HTTPClient)
+	if err != nil {
+		return err
+	}
+	m.events.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: core.Events("")})
+	m.followKinds()
+	m.Go(func(context.Context) error {
+		if onReady != nil {
+			onReady()
+		}
+		return nil
+	})
+	if err = m.setupErr; err == nil {
+		err = m.runtime.Start(ctx)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// Go runs a function once the caches are full. Its error ends the manager.
+func (m *Manager) Go(run func(context.Context) error) {
+	m.Check("adding a task", m.runtime.Add(manager.RunnableFunc(run)))
+}
+
+// Recorder returns a source of Events.
+func (m *Manager) Recorder(component string) record.EventRecorder {
+	return m.events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: component})
+}
+
+// Check makes Run fail if a step of set-up did.
+func (m *Manager) Check(doing string, err error) {
+	if err != nil {
+		m.setupErr = errors.Join(m.setupErr, fmt.Errorf("%s: %w", doing, err))
+	}
+}
+
+// promptCache learns that it is full without the library's 100 ms poll.
+type promptCache struct {
+	cache.Cache
+	m *Manager
+}
+
+func (c promptCache) WaitForCacheSync(ctx context.Context) bool {
+	for _, w := range c.m.allWatched() {
+		if w.declared && !toolscache.WaitFor(ctx, "", w.informer.HasSyncedChecker()) {
+			return false
+		}
+	}
+	return true
+}
+
+// loggingInformer keeps an informer off controller-runtime's global logger, which we never set.
+type loggingInformer struct {
+	toolscache.SharedIndexInformer
+	log logr.Logger
+}
+
+func (i loggingInformer) RunWithContext(ctx context.Context) {
+	i.SharedIndexInformer.RunWithContext(klog.NewContext(ctx, i.log))
+}

@@ -1,0 +1,159 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"wherry.dev/wherry/controllers/internal/control"
+	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/cluster"
+)
+
+// gracePeriod is how long a node may be silent before it counts as lost.
+const gracePeriod = 50 * time.Second
+
+type lifecycle struct {
+	m      *control.Manager
+	events record.EventRecorder
+	nodes  control.Store[*corev1.Node]
+	leases control.Store[*coordinationv1.Lease]
+	onNode func(string) []*corev1.Pod
+
+	started time.Time
+	// noticed is when each silent node was first seen to be so. Nodes' clocks may be wrong; ours is used.
+	noticed map[types.UID]time.Time
+}
+
+// AddLifecycle adds the controller that marks lost nodes and keeps the taints that follow from conditions.
+func AddLifecycle(m *control.Manager) {
+	l := &lifecycle{
+		m: m, events: m.Recorder("node-controller"), nodes: control.Cache[*corev1.Node](m), leases: control.Cache[*coordinationv1.Lease](m),
+		onNode: pods.ByNode(control.Cache[*corev1.Pod](m)),
+	}
+	// One pass covers all nodes, since what is done about one depends on how the others are.
+	c := control.New(m, "node-lifecycle", 1, l.pass)
+	l.nodes.OnEither(func(*corev1.Node) { c.Enqueue(struct{}{}) })
+	l.leases.OnEither(func(lease *coordinationv1.Lease) {
+		if lease.Namespace == corev1.NamespaceNodeLease {
+			c.Enqueue(struct{}{})
+		}
+	})
+}
+
+func (l *lifecycle) pass(ctx context.Context, _ struct{}) (recheckIn time.Duration, _ error) {
+	nodes, now := l.nodes.All(), l.m.Clock.Now()
+	if l.started.IsZero() {
+		l.started = now
+	}
+	noticed, lost, troubled := map[types.UID]time.Time{}, map[*corev1.Node]bool{}, 0
+	for _, node := range nodes {
+		lease := l.leases.Get(corev1.NamespaceNodeLease, node.Name)
+		silent := lease == nil || len(cluster.HeardBy(lease)) == 0
+		if silent || condition(node, corev1.NodeReady).Status != corev1.ConditionTrue {
+			troubled++
+		}
+		if !silent {
+			continue
+		}
+		if noticed[node.UID] = l.noticed[node.UID]; noticed[node.UID].IsZero() {
+			noticed[node.UID] = now
+		}
+		left := lastHeard(node, lease, l.started, noticed[node.UID], now).Add(gracePeriod).Sub(now)
+		lost[node], recheckIn = left <= 0, control.Sooner(recheckIn, left)
+	}
+	l.noticed = noticed
+	// When most nodes go at once, the fault is likelier ours or the network's, and there is nowhere to go.
+	mayEvict := 2*troubled <= len(nodes)
+	return recheckIn, control.Each(nodes, func(node *corev1.Node) error {
+		return client.IgnoreNotFound(l.update(ctx, node, lost[node], mayEvict, now))
+	})
+}
+
+// lastHeard returns when a silent node last gave a sign of life, which is never before we could have heard it.
+func lastHeard(node *corev1.Node, lease *coordinationv1.Lease, started, noticed, now time.Time) time.Time {
+	signs := []time.Time{started, noticed.Add(-cluster.HeartbeatTimeout)}
+	if lease == nil || lease.Spec.RenewTime == nil || lease.Spec.RenewTime.After(noticed) {
+		signs = append(signs, noticed)
+	} else {
+		signs = append(signs, lease.Spec.RenewTime.Time)
+	}
+	if posted := condition(node, corev1.NodeReady).LastHeartbeatTime.Time; !posted.After(now) {
+		signs = append(signs, posted)
+	}
+	return slices.MaxFunc(signs, time.Time.Compare)
+}
+
+func (l *lifecycle) update(ctx context.Context, node *corev1.Node, lost, mayEvict bool, now time.Time) error {
+	if lost && condition(node, corev1.NodeReady).Status != corev1.ConditionUnknown {
+		l.events.Eventf(node, corev1.EventTypeNormal, "NodeNotReady", "Node %s status is now: NodeNotReady", node.Name)
+		return control.ChangeStatus(ctx, l.m, node, func(node *corev1.Node) { markUnknown(node, now) })
+	}
+	var err error
+	if taints := wantedTaints(node, mayEvict, now); !slices.Equal(taints, node.Spec.Taints) {
+		err = control.Change(ctx, l.m, node, func(node *corev1.Node) { node.Spec.Taints = slices.Clone(taints) })
+	}
+	if !lost {
+		return err
+	}
+	return errors.Join(err, control.Each(pods.Filter(l.onNode(node.Name), pods.Ready), func(pod *corev1.Pod) error {
+		l.events.Event(pod, corev1.EventTypeWarning, "NodeNotReady", "Node is not ready")
+		return client.IgnoreNotFound(control.ChangeStatus(ctx, l.m, pod, func(pod *corev1.Pod) {
+			pods.SetCondition(pod, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: "NodeNotReady"}, now)
+		}))
+	}))
+}
+
+func condition(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
+	if i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind }); i >= 0 {
+		return node.Status.Conditions[i]
+	}
+	return corev1.NodeCondition{}
+}
+
+func markUnknown(node *corev1.Node, now time.Time) {
+	for _, kind := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeReady} {
+		unknown := corev1.NodeCondition{
+			Type: kind, Status: corev1.ConditionUnknown, Reason: "NodeStatusUnknown", Message: "The node's agent stopped posting node status.",
+			LastHeartbeatTime: condition(node, kind).LastHeartbeatTime, LastTransitionTime: metav1.NewTime(now),
+		}
+		node.Status.Conditions = append(slices.DeleteFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind }), unknown)
+	}
+}
+
+// wantedTaints returns a node's taints with those that we manage set right.
+func wantedTaints(node *corev1.Node, mayEvict bool, now time.Time) []corev1.Taint {
+	holds := func(kind corev1.NodeConditionType) bool { return condition(node, kind).Status == corev1.ConditionTrue }
+	ready, taints := condition(node, corev1.NodeReady).Status, slices.Clone(node.Spec.Taints)
+	for _, t := range []struct {
+		key    string
+		effect corev1.TaintEffect
+		wanted bool
+	}{
+		{corev1.TaintNodeNotReady, corev1.TaintEffectNoSchedule, ready == corev1.ConditionFalse},
+		{corev1.TaintNodeNotReady, corev1.TaintEffectNoExecute, ready == corev1.ConditionFalse && mayEvict},
+		{corev1.TaintNodeUnreachable, corev1.TaintEffectNoSchedule, ready == corev1.ConditionUnknown},
+		{corev1.TaintNodeUnreachable, corev1.TaintEffectNoExecute, ready == corev1.ConditionUnknown && mayEvict},
+		{corev1.TaintNodeMemoryPressure, corev1.TaintEffectNoSchedule, holds(corev1.NodeMemoryPressure)},
+		{corev1.TaintNodeDiskPressure, corev1.TaintEffectNoSchedule, holds(corev1.NodeDiskPressure)},
+		{corev1.TaintNodePIDPressure, corev1.TaintEffectNoSchedule, holds(corev1.NodePIDPressure)},
+		{corev1.TaintNodeNetworkUnavailable, corev1.TaintEffectNoSchedule, holds(corev1.NodeNetworkUnavailable)},
+		{corev1.TaintNodeUnschedulable, corev1.TaintEffectNoSchedule, node.Spec.Unschedulable},
+	} {
+		is := func(taint corev1.Taint) bool { return taint.Key == t.key && taint.Effect == t.effect }
+		if !t.wanted {
+			taints = slices.DeleteFunc(taints, is)
+		} else if !slices.ContainsFunc(taints, is) {
+			taints = append(taints, corev1.Taint{Key: t.key, Effect: t.effect, TimeAdded: new(metav1.NewTime(now))})
+		}
+	}
+	return taints
+}

@@ -1,0 +1,118 @@
+package scheduler
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/utils/ptr"
+
+	"wherry.dev/wherry/controllers/internal/control"
+)
+
+// A spread is one topology spread constraint, with the pods that it finds in each eligible domain.
+type spread struct {
+	corev1.TopologySpreadConstraint
+	selects  func(*pod) bool
+	self     int
+	eligible map[*node]bool
+	counts   map[string]int
+}
+
+type spreads []*spread
+
+func (a *attempt) newSpreads() (all spreads) {
+	p := a.pod
+	add := func(c corev1.TopologySpreadConstraint, selects func(*pod) bool) {
+		s := &spread{TopologySpreadConstraint: c, selects: selects, eligible: map[*node]bool{}, counts: map[string]int{}}
+		if selects(p) {
+			s.self = 1
+		}
+		for _, n := range a.nodes {
+			if value, ok := n.Labels[c.TopologyKey]; ok && a.isEligible(n, c) {
+				s.eligible[n], s.counts[value] = true, 0
+			}
+		}
+		all = append(all, s)
+	}
+	for _, c := range p.Spec.TopologySpreadConstraints {
+		selector := narrow(control.Selector(c.LabelSelector), p, selection.In, c.MatchLabelKeys)
+		add(c, func(other *pod) bool {
+			return other.Namespace == p.Namespace && selector.Matches(labels.Set(other.Labels))
+		})
+	}
+	// Unless told otherwise, the pods of one controller keep apart where they can.
+	if owner := metav1.GetControllerOfNoCopy(p); owner != nil && len(all) == 0 && len(a.nodes) > 1 {
+		for _, key := range []string{corev1.LabelHostname, corev1.LabelTopologyZone} {
+			add(corev1.TopologySpreadConstraint{TopologyKey: key, WhenUnsatisfiable: corev1.ScheduleAnyway}, func(other *pod) bool {
+				ref := metav1.GetControllerOfNoCopy(other)
+				return ref != nil && ref.UID == owner.UID
+			})
+		}
+	}
+	return all
+}
+
+func (a *attempt) isEligible(n *node, c corev1.TopologySpreadConstraint) bool {
+	for _, other := range a.pod.Spec.TopologySpreadConstraints {
+		if _, ok := n.Labels[other.TopologyKey]; !ok && other.WhenUnsatisfiable == c.WhenUnsatisfiable {
+			return false
+		}
+	}
+	return (ptr.Deref(c.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor) == corev1.NodeInclusionPolicyIgnore || a.selects(n)) &&
+		(ptr.Deref(c.NodeTaintsPolicy, corev1.NodeInclusionPolicyIgnore) == corev1.NodeInclusionPolicyIgnore || a.barringTaint(n) == nil)
+}
+
+func (all spreads) count(other *pod, n *node, delta int) {
+	for _, s := range all {
+		if s.eligible[n] && other.DeletionTimestamp == nil && s.selects(other) {
+			s.counts[n.Labels[s.TopologyKey]] += delta
+		}
+	}
+}
+
+func (all spreads) objection(n *node) string {
+	const reason = "node(s) didn't match pod topology spread constraints"
+	for _, s := range all {
+		if s.WhenUnsatisfiable != corev1.DoNotSchedule {
+			continue
+		}
+		value, ok := n.Labels[s.TopologyKey]
+		if !ok {
+			return reason + " (missing required label)"
+		}
+		if s.counts[value]+s.self-s.fewest() > int(s.MaxSkew) {
+			return reason
+		}
+	}
+	return ""
+}
+
+func (s *spread) fewest() int {
+	if len(s.counts) < int(ptr.Deref(s.MinDomains, 1)) {
+		return 0
+	}
+	fewest := math.MaxInt32
+	for _, count := range s.counts {
+		fewest = min(fewest, count)
+	}
+	return fewest
+}
+
+// crowding counts the pods that a pod would rather not join on a node.
+func (all spreads) crowding(n *node) (total int) {
+	for _, s := range all {
+		switch {
+		case s.WhenUnsatisfiable != corev1.ScheduleAnyway || len(s.counts) == 0:
+		case s.eligible[n]:
+			total += s.counts[n.Labels[s.TopologyKey]]
+		default: // A node outside every domain must not look like an empty one.
+			total += slices.Max(slices.Collect(maps.Values(s.counts)))
+		}
+	}
+	return total
+}
