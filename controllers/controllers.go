@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"wherry.dev/wherry/controllers/certificates"
 	"wherry.dev/wherry/controllers/clusterrole"
 	"wherry.dev/wherry/controllers/deployment"
 	"wherry.dev/wherry/controllers/endpoints"
@@ -16,12 +17,17 @@ import (
 	"wherry.dev/wherry/controllers/node"
 	"wherry.dev/wherry/controllers/replicaset"
 	"wherry.dev/wherry/controllers/scheduler"
+	"wherry.dev/wherry/controllers/tokensecret"
 	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/pki"
 )
 
 // Options are what the controllers cannot learn from the API.
 type Options struct {
 	Network cluster.Network
+	// Authority signs approved certificate requests, and IssueToken the tokens in Secrets.
+	Authority  pki.Authority
+	IssueToken tokensecret.IssueFunc
 
 	// OnReady, if set, is called once the caches are filled and the workers run.
 	OnReady func()
@@ -47,6 +53,9 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	namespace.AddContents(m)
 	namespace.AddDeletion(m)
 	garbage.Add(m)
+
 	clusterrole.Add(m)
+	certificates.Add(m, opts.Authority)
+	tokensecret.Add(m, opts.IssueToken, config.CAData)
 	return m.Run(ctx, opts.OnReady)
 }

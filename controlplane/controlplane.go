@@ -138,8 +138,9 @@ func (c *ControlPlane) start(ctx context.Context) (err error) {
 		return err
 	}
 	c.spawn(ctx, "controllers", func(ctx context.Context) error {
-		_ = server
-		return controllers.Run(ctx, config, controllers.Options{Network: c.Network(), OnReady: func() { close(c.working) }})
+		return controllers.Run(ctx, config, controllers.Options{
+			Network: c.Network(), Authority: c.ca, IssueToken: server.Issuer().IssueLasting, OnReady: func() { close(c.working) },
+		})
 	})
 	return nil
 }

@@ -8,10 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/bbolt"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -29,13 +31,11 @@ type etcd struct {
 	client *clientv3.Client
 }
 
+func databasePath(dir *datadir.Dir) string { return dir.Path(etcdFolder, "member", "snap", "db") }
+
 func storeExists(dir *datadir.Dir) bool {
-	for _, part := range []string{"wal", "snap/db"} {
-		if _, err := os.Stat(dir.Path(etcdFolder, "member", part)); err != nil {
-			return false
-		}
-	}
-	return true
+	_, err := os.Stat(databasePath(dir))
+	return err == nil && wal.Exist(dir.Path(etcdFolder, "member", "wal"))
 }
 
 func etcdConfig(dir string, log klog.Logger) *embed.Config {
@@ -43,7 +43,8 @@ func etcdConfig(dir string, log klog.Logger) *embed.Config {
 	config.Dir = dir
 	config.ListenPeerUrls, config.ListenClientUrls = nil, nil
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
-		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.AddSync(etcdLog{log}), zapcore.ErrorLevel)))
+		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.AddSync(etcdLog{log}), zapcore.ErrorLevel),
+		zap.WithFatalHook(zapcore.WriteThenPanic)))
 	// Each of these timers wakes an idle process. Writes are durable through the log, however long a batch stays open.
 	config.TickMs, config.ElectionMs = 1000, 5000
 	config.BackendBatchInterval = 5 * time.Second
@@ -68,6 +69,9 @@ func startEtcd(ctx context.Context, dir *datadir.Dir) (_ *etcd, err error) {
 			err = fmt.Errorf("cannot open the store in %s (%w): if it is damaged, restore a copy of the data folder", dir.Path(etcdFolder), err)
 		}
 	}()
+	if err := checkDatabase(databasePath(dir)); err != nil {
+		return nil, err
+	}
 	server, err := embed.StartEtcd(etcdConfig(dir.Path(etcdFolder), klog.FromContext(ctx)))
 	if err != nil {
 		return nil, err
@@ -77,6 +81,18 @@ func startEtcd(ctx context.Context, dir *datadir.Dir) (_ *etcd, err error) {
 		return nil, err
 	}
 	return &etcd{Etcd: server, client: v3client.New(server.Server)}, nil
+}
+
+// checkDatabase finds a file that cannot be opened before etcd does, which panics on a goroutine of its own.
+func checkDatabase(path string) error {
+	if info, err := os.Stat(path); err != nil || info.Size() == 0 {
+		return nil
+	}
+	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: time.Second})
+	if err != nil {
+		return err
+	}
+	return db.Close()
 }
 
 // elect waits until the only member leads. Left alone, it would first sit out an election timeout, so

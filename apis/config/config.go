@@ -47,8 +47,8 @@ type Config struct {
 	NodeLabels           map[string]string `json:"nodeLabels"`
 	AgentPort            uint16            `json:"agentPort"`
 	MaxPods              int               `json:"maxPods"`
-	Reserve              map[string]string `json:"reserve"`
-	EvictBelow           map[string]string `json:"evictBelow"`
+	Reserve              Resources         `json:"reserve"`
+	EvictBelow           Resources         `json:"evictBelow"`
 	AllowedUnsafeSysctls []string          `json:"allowedUnsafeSysctls"`
 	DockerConfig         string            `json:"dockerConfig"`
 }

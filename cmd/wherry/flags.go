@@ -41,8 +41,8 @@ func bindFlags(flags *pflag.FlagSet, c *config.Config) {
 	flags.StringToStringVar(&c.NodeLabels, "node-labels", nil, "`labels` of this node, such as disk=ssd,rack=2")
 	flags.Uint16Var(&c.AgentPort, "agent-port", cluster.AgentPort, "port on which the agent serves logs, streams and metrics")
 	flags.IntVar(&c.MaxPods, "max-pods", nodeagent.DefaultMaxPods, "most pods that this node runs")
-	flags.StringToStringVar(&c.Reserve, "reserve", nil, "`resources` kept for the host's other work, such as cpu=500m,memory=1Gi")
-	flags.StringToStringVar(&c.EvictBelow, "evict-below", nil, "free `resources` below which pods are evicted, such as memory=200Mi,ephemeral-storage=2Gi")
+	flags.Var(&c.Reserve, "reserve", "`resources` kept for the host's other work, such as cpu=500m,memory=1Gi")
+	flags.Var(&c.EvictBelow, "evict-below", "free `resources` below which pods are evicted, such as memory=200Mi,ephemeral-storage=2Gi")
 	flags.StringSliceVar(&c.AllowedUnsafeSysctls, "allowed-unsafe-sysctls", nil, "further `sysctls` that pods may set; a name may end in *")
 	flags.StringVar(&c.DockerConfig, "docker-config", "", "Docker config.json `file` whose credentials every pod may pull images with")
 }

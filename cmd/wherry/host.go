@@ -12,7 +12,6 @@ import (
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -48,7 +47,7 @@ func complete(c *config.Config) error {
 	if err := metavalidation.ValidateLabels(c.NodeLabels, field.NewPath("--node-labels")).ToAggregate(); err != nil {
 		return err
 	}
-	return completeAddress(c)
+	return cmp.Or(agentPolicy(*c).Validate(), completeAddress(c))
 }
 
 func completeAddress(c *config.Config) (err error) {
@@ -73,27 +72,11 @@ func completeAddress(c *config.Config) (err error) {
 	return nil
 }
 
-func agentPolicy(c config.Config) (policy nodeagent.Policy, err error) {
-	policy = nodeagent.Policy{MaxPods: c.MaxPods, AllowedUnsafeSysctls: c.AllowedUnsafeSysctls, DockerConfig: c.DockerConfig}
-	if policy.Reserved, err = quantities("--reserve", c.Reserve); err != nil {
-		return policy, err
+func agentPolicy(c config.Config) nodeagent.Policy {
+	return nodeagent.Policy{
+		MaxPods: c.MaxPods, Reserved: corev1.ResourceList(c.Reserve), EvictBelow: corev1.ResourceList(c.EvictBelow),
+		AllowedUnsafeSysctls: c.AllowedUnsafeSysctls, DockerConfig: c.DockerConfig,
 	}
-	if policy.EvictBelow, err = quantities("--evict-below", c.EvictBelow); err != nil {
-		return policy, err
-	}
-	return policy, policy.Validate()
-}
-
-func quantities(flag string, texts map[string]string) (corev1.ResourceList, error) {
-	list := corev1.ResourceList{}
-	for name, text := range texts {
-		amount, err := resource.ParseQuantity(text)
-		if err != nil {
-			return nil, fmt.Errorf("%s %s=%s: the amount must be like 500m, 2 or 1Gi", flag, name, text)
-		}
-		list[corev1.ResourceName(name)] = amount
-	}
-	return list, nil
 }
 
 // chooseNetwork takes the ranges that the user gave, and free ones for the rest.

@@ -2,12 +2,9 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -15,10 +12,11 @@ import (
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// A second signal ends the process at once.
-	context.AfterFunc(ctx, stop)
-	if err := rootCommand().ExecuteContext(ctx); err != nil {
+	if calledAsKubectl() {
+		runKubectl(os.Args[1:])
+		return
+	}
+	if err := rootCommand().Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "wherry:", strings.ReplaceAll(err.Error(), "\n", "; "))
 		os.Exit(1)
 	}
@@ -49,6 +47,6 @@ func rootCommand() *cobra.Command {
 	}
 	root.Flags().StringVar(&showVersion, "version", "", "print the version; --version=raw adds the commit and the state of the tree")
 	root.Flags().Lookup("version").NoOptDefVal = "true"
-	root.AddCommand(upCommand())
+	root.AddCommand(upCommand(), kubectlCommand())
 	return root
 }

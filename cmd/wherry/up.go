@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,7 +43,10 @@ func upCommand() *cobra.Command {
 					return err
 				}
 			}
-			ctx := withLogging(cmd.Context(), cmd.ErrOrStderr(), c.Verbosity)
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			// A second signal ends the process at once.
+			context.AfterFunc(ctx, stop)
+			ctx = withLogging(ctx, cmd.ErrOrStderr(), c.Verbosity)
 			context.AfterFunc(ctx, func() { time.AfterFunc(stopLimit, func() { os.Exit(0) }) })
 			if err := up(ctx, c, cmd.OutOrStdout()); ctx.Err() == nil {
 				return err
@@ -57,10 +62,6 @@ func upCommand() *cobra.Command {
 
 func up(ctx context.Context, c config.Config, out io.Writer) error {
 	began := time.Now()
-	policy, err := agentPolicy(c)
-	if err != nil {
-		return err
-	}
 	if !c.NoAgent {
 		if err := nodeagent.Check(ctx); err != nil {
 			return err
@@ -110,7 +111,7 @@ func up(ctx context.Context, c config.Config, out io.Writer) error {
 		}
 		parts.Go(func() error {
 			return nodeagent.Run(ctx, credentials.Config, nodeagent.Options{
-				NodeName: c.NodeName, NodeIP: c.NodeIP, Labels: c.NodeLabels, Policy: policy, Version: version.Info().GitVersion,
+				NodeName: c.NodeName, NodeIP: c.NodeIP, Labels: c.NodeLabels, Policy: agentPolicy(c), Version: version.Info().GitVersion,
 				DataDir: dir.Path("agent"), Network: plane.Network(), OnReady: func() { close(nodeReady) },
 				Listener: agentListener, GetCertificate: credentials.GetCertificate, ClientCAs: credentials.ClientCAs,
 			})
