@@ -152,6 +152,11 @@ func TestPodIsResizedInPlace(t *testing.T) {
 	p.await("p", "too large", func(pod *corev1.Pod) bool { return podCondition(pod, corev1.PodResizePending).Reason == "Infeasible" })
 	p.equal("the limits", p.exec("p", podLimits), "20000\n67108864")
 
+	p.create("open", `containers: [{name: app, resources: {requests: {cpu: 10m}}}]`)
+	p.ready("open")
+	p.patch("open", "spec: {containers: [{name: app, resources: {limits: {cpu: 100m, memory: 32Mi}}}]}", "resize")
+	p.awaitExec("open", podLimits, "10000\n33554432")
+
 	p.output("beyond", `containers: [{name: app, args: ["true"], resources: {requests: {cpu: 1m}, limits: {cpu: 999}}}]`)
 }
 
