@@ -20,14 +20,14 @@ const defaultAccount = "default"
 
 // AddContents adds the controller that keeps the default service account and the cluster's CA in every namespace.
 func AddContents(m *control.Manager) {
-	f := &furnisher{m: m, ca: m.Config.CAData, accounts: control.Cache[*corev1.ServiceAccount](m)}
+	f := &furnisher{m: m, ca: m.Config.CAData, accounts: control.MetadataCache(m, corev1.SchemeGroupVersion.WithKind("ServiceAccount"))}
 	if len(f.ca) == 0 && m.Config.CAFile != "" {
 		var err error
 		f.ca, err = os.ReadFile(m.Config.CAFile)
 		m.Check("reading the cluster's CA", err)
 	}
 	c := control.For(m, "namespace-contents", control.Cache[*corev1.Namespace](m), f.reconcile)
-	f.accounts.OnChange(func(old, now *corev1.ServiceAccount) {
+	f.accounts.OnChange(func(old, now *metav1.PartialObjectMetadata) {
 		if now == nil && old.Name == defaultAccount {
 			c.Enqueue(control.Key{Name: old.Namespace})
 		}
@@ -42,7 +42,7 @@ func AddContents(m *control.Manager) {
 type furnisher struct {
 	m        *control.Manager
 	ca       []byte
-	accounts control.Store[*corev1.ServiceAccount]
+	accounts control.Store[*metav1.PartialObjectMetadata]
 }
 
 func (f *furnisher) reconcile(ctx context.Context, ns *corev1.Namespace) (time.Duration, error) {

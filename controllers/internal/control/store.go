@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"sync"
 	"time"
@@ -108,6 +109,7 @@ func typed[T any](items []any) []T {
 type watched struct {
 	m        *Manager
 	kind     schema.GroupVersionKind
+	goType   reflect.Type
 	informer toolscache.SharedIndexInformer
 	// declared kinds are those that a controller asked for. The others come and go with discovery.
 	declared bool
@@ -119,11 +121,11 @@ type watched struct {
 
 func (m *Manager) declare(example client.Object) *watched {
 	kind, err := m.Live.GroupVersionKindFor(example)
-	if w := m.lookup(kind.GroupKind()); w != nil {
-		return w
+	w := m.lookup(kind.GroupKind())
+	if w != nil && w.goType != reflect.TypeOf(example) {
+		err = errors.New("it is wanted both whole and as metadata")
 	}
-	var w *watched
-	if err == nil && m.setupErr == nil {
+	if w == nil && err == nil && m.setupErr == nil {
 		// A server that has just started may not list all its groups yet.
 		_ = wait.PollUntilContextTimeout(m.setup, 10*time.Millisecond, 10*time.Second, true, func(ctx context.Context) (bool, error) {
 			if w, err = m.watch(ctx, kind, example, true); meta.IsNoMatchError(err) {
@@ -145,7 +147,7 @@ func (m *Manager) watch(ctx context.Context, kind schema.GroupVersionKind, examp
 	if err != nil {
 		return nil, err
 	}
-	w := &watched{m: m, kind: kind, informer: informer.(toolscache.SharedIndexInformer), declared: declared}
+	w := &watched{m: m, kind: kind, goType: reflect.TypeOf(example), informer: informer.(toolscache.SharedIndexInformer), declared: declared}
 	m.mu.Lock()
 	m.watched[kind.GroupKind()] = w
 	m.mu.Unlock()
