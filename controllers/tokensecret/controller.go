@@ -33,7 +33,7 @@ func Add(m *control.Manager, issue IssueFunc, ca []byte) {
 		}
 		return nil
 	})
-	control.Cache[*corev1.ServiceAccount](m).OnEither(func(account *corev1.ServiceAccount) {
+	control.MetadataCache(m, corev1.SchemeGroupVersion.WithKind("ServiceAccount")).OnEither(func(account *metav1.PartialObjectMetadata) {
 		control.EnqueueAll(c, ofAccount(account.Namespace+"/"+account.Name))
 	})
 }
