@@ -4,6 +4,7 @@ package eviction
 import (
 	"cmp"
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -171,6 +172,12 @@ func (w *Watcher) storageOf(ctx context.Context, pod *pods.Pod) storage {
 	for _, v := range pod.Volumes() {
 		if v.OnDisk {
 			s.volumes[v.Name] = stats.TreeBytes(ctx, v.Path)
+		}
+	}
+	files, _ := os.ReadDir(pod.Dir)
+	for _, f := range files {
+		if info, err := f.Info(); err == nil && !f.IsDir() {
+			s.files += info.Size()
 		}
 	}
 	return s

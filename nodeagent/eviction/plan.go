@@ -48,9 +48,14 @@ func choose(candidates []candidate) (candidate, bool) {
 }
 
 // storage is the disk that a pod takes, in bytes: each container's writable layer and log, and each emptyDir.
-type storage struct{ containers, volumes map[string]int64 }
+type storage struct {
+	containers, volumes map[string]int64
+	// files is /etc/hosts, termination messages and the like, which containers can write to as well.
+	files int64
+}
 
-func (s storage) total() (sum int64) {
+func (s storage) total() int64 {
+	sum := s.files
 	for _, sizes := range []map[string]int64{s.containers, s.volumes} {
 		for _, size := range sizes {
 			sum += size
@@ -77,7 +82,7 @@ func overLimit(pod *corev1.Pod, used storage) string {
 	}
 	for _, v := range pod.Spec.Volumes {
 		if v.EmptyDir != nil && exceeds(used.volumes[v.Name], v.EmptyDir.SizeLimit) {
-			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q.", v.Name, v.EmptyDir.SizeLimit)
+			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q.", v.Name, new(*v.EmptyDir.SizeLimit))
 		}
 	}
 	for c := range podspec.Containers(pod) {

@@ -89,6 +89,7 @@ type Manager struct {
 	ledger ledger
 	// lifetime is the context of Run.
 	lifetime context.Context
+	adopted  *promise[struct{}]
 
 	// intake is held while a change from the API is taken in, so that pods are admitted one at a time.
 	intake  sync.Mutex
@@ -110,7 +111,7 @@ func New(config Config) *Manager {
 	config.PodInformer.Informer() // Asking for an informer registers it with its factory.
 	config.ServiceInformer.Informer()
 	return &Manager{
-		Config: config, links: logLinks(config.LogDir),
+		Config: config, links: logLinks(config.LogDir), adopted: newPromise[struct{}](),
 		ledger: ledger{held: map[types.UID]holding{}}, workers: map[types.UID]*managed{},
 	}
 }
@@ -155,6 +156,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	m.adopted.keep(struct{}{}, nil)
 	generator := engine.Generator{Source: m.EngineEvents, Health: m.EngineHealth, Wake: func(uid types.UID) { m.wakePod(ctx, uid) }}
 	generator.Run(ctx)
 	return nil

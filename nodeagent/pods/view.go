@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"time"
@@ -16,7 +17,7 @@ import (
 type Pod = stats.Pod
 
 func (w *worker) snapshot(pod *corev1.Pod) *Pod {
-	view := &Pod{Pod: pod, Ending: w.ending(), Volume: w.volumes.Get}
+	view := &Pod{Pod: pod, Dir: string(w.dir), Ending: w.ending(), Volume: w.volumes.Get}
 	if sandbox := w.sandbox(); sandbox != nil {
 		view.Sandbox = sandbox.Container
 	}
@@ -41,14 +42,28 @@ func (m *Manager) Pods() []*Pod {
 	return pods
 }
 
-// Lookup returns one of Pods, or nil.
-func (m *Manager) Lookup(namespace, name string) *Pod {
-	for _, pod := range m.Pods() {
-		if pod.Namespace == namespace && pod.Name == name {
-			return pod
+// lookupPatience bounds Lookup's wait, which lasts as long as the engine is down.
+const lookupPatience = 5 * time.Second
+
+// Lookup returns one of Pods, or nil. It waits for the pod's containers to be known, as they are not for a
+// moment after the agent starts.
+func (m *Manager) Lookup(ctx context.Context, namespace, name string) *Pod {
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	_, _ = m.adopted.wait(ctx)
+	var found *worker
+	m.mu.Lock()
+	for _, w := range m.workers {
+		if pod := w.view.Load(); !w.departed && pod.Namespace == namespace && pod.Name == name {
+			found = w.worker
 		}
 	}
-	return nil
+	m.mu.Unlock()
+	if found == nil {
+		return nil
+	}
+	_, _ = found.viewed.wait(ctx)
+	return found.view.Load()
 }
 
 // Evict fails a pod, and stops its containers within the grace period.

@@ -43,6 +43,7 @@ type worker struct {
 	engineNews atomic.Bool
 	objectNews atomic.Int64
 	view       atomic.Pointer[Pod]
+	viewed     *promise[struct{}]
 	inbox      inbox
 
 	report
@@ -76,7 +77,7 @@ type inbox struct {
 func (m *Manager) newWorker(ctx context.Context, pod *corev1.Pod) *worker {
 	w := &worker{
 		Manager: m, log: klog.FromContext(ctx).WithValues("pod", klog.KObj(pod), "uid", pod.UID),
-		dir: m.dirOf(pod.UID), wakeUp: make(chan struct{}, 1),
+		dir: m.dirOf(pod.UID), wakeUp: make(chan struct{}, 1), viewed: newPromise[struct{}](),
 		pod: pod, instances: recall(pod), granted: grantedInStatus(pod),
 		jobs: map[task]*job{}, failures: map[task]*failure{}, pulls: map[string]*pull{}, monitors: map[string]*monitor{},
 	}
@@ -257,6 +258,7 @@ func (w *worker) publish(ctx context.Context, now time.Time) error {
 	pod.Status = w.status(now)
 	pod.Status = *pod.Status.DeepCopy() // It points into instances, which change.
 	w.view.Store(w.snapshot(&pod))
+	w.viewed.keep(struct{}{}, nil)
 	if w.gone || equality.Semantic.DeepEqual(pod.Status, w.pod.Status) {
 		return nil
 	}

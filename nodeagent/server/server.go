@@ -28,7 +28,7 @@ import (
 // Pods finds the node's pods.
 type Pods interface {
 	Pods() []*pods.Pod
-	Lookup(namespace, name string) *pods.Pod
+	Lookup(ctx context.Context, namespace, name string) *pods.Pod
 }
 
 // A Server answers for one node.
@@ -103,7 +103,7 @@ func writeJSON[T any](w http.ResponseWriter, value *T) {
 
 // pod returns the pod that a request names, or answers the request and returns nil.
 func (s *Server) pod(w http.ResponseWriter, r *http.Request) *pods.Pod {
-	pod := s.Pods.Lookup(r.PathValue("namespace"), r.PathValue("pod"))
+	pod := s.Pods.Lookup(r.Context(), r.PathValue("namespace"), r.PathValue("pod"))
 	if pod == nil {
 		http.Error(w, fmt.Sprintf("pod %q does not exist on this node", r.PathValue("pod")), http.StatusNotFound)
 	}

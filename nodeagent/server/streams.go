@@ -130,7 +130,7 @@ func (f forwarder) PortForward(_ context.Context, name, uid string, port int32, 
 	ctx := f.caller.ctx
 	defer stream.Close()
 	// The pod is looked up for each connection, since its sandbox may have been replaced.
-	pod := f.pods.Lookup(f.namespace, name)
+	pod := f.pods.Lookup(ctx, f.namespace, name)
 	if pod == nil || string(pod.UID) != uid || pod.Sandbox.ID == "" {
 		return errors.New("the pod is not running")
 	}

@@ -30,6 +30,8 @@ type Pod struct {
 	Sandbox engine.Container
 	// Containers holds the attempts that were started and still exist.
 	Containers []engine.Container
+	// Dir holds the files that the agent binds into its containers.
+	Dir string
 	// Ending says that the pod is being stopped, or has been.
 	Ending bool
 	// Volume returns a volume if it is ready. It is nil before the pod has any.

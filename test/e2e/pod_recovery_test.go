@@ -114,6 +114,16 @@ func TestPodsSurviveTheirAgentAndTheirDocker(t *testing.T) {
 	p.equal("the phase", string(p.finished("lost").Status.Phase), "Succeeded")
 	p.equal("its runs", runs("lost"), "1")
 
+	t.Log("Docker hangs, and has lost the sandbox's image")
+	p.eventually("the image to be unused", func() (bool, string) {
+		said := p.sh(`docker rmi $(docker images -q wherry.dev/sandbox) 2>&1 || true`)
+		return strings.Contains(said, "Deleted"), said
+	})
+	p.sh(`kill -STOP $(cat /run/docker.pid)`)
+	p.create("patient", `{restartPolicy: Never, containers: [`+counted("patient", "true")+`], volumes: [`+volume+`]}`)
+	p.sh(`sleep 1; kill -CONT $(cat /run/docker.pid)`)
+	p.equal("the phase and runs", string(p.finished("patient").Status.Phase)+runs("patient"), "Succeeded1")
+
 	t.Log("The agent is killed")
 	p.setConfigMap("c", map[string]string{"k": "before"})
 	p.create("web", `
