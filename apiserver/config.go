@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"fmt"
+	"net/http"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -48,6 +49,9 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 	c.PublicAddress = s.opts.Address.AsSlice()
 	c.SkipOpenAPIInstallation = true
 	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "proxy", "log", "portforward"))
+	c.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
+		return genericapiserver.DefaultBuildHandlerChain(limitAliases(api, c), c)
+	}
 	c.ShutdownWatchTerminationGracePeriod = 500 * time.Millisecond
 	c.LoopbackClientConfig = &rest.Config{
 		Host: s.opts.LocalURL, BearerToken: rand.Text(), TLSClientConfig: rest.TLSClientConfig{CAData: s.opts.CA},

@@ -11,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	etcdkube "go.etcd.io/etcd/client/v3/kubernetes"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/registry/generic"
@@ -68,9 +69,9 @@ func (b *Backend) BuiltIn(codec runtime.Codec, version runtime.GroupVersioner, c
 	return optionsGetter{backend: b, root: builtInRoot, codec: codec, version: version, claims: claims}
 }
 
-// Custom returns the storage options of custom resources, whose server supplies the codec.
+// Custom returns the storage options of custom resources, which are stored as JSON.
 func (b *Backend) Custom() generic.RESTOptionsGetter {
-	return optionsGetter{backend: b, root: customRoot}
+	return optionsGetter{backend: b, root: customRoot, codec: unstructured.UnstructuredJSONScheme}
 }
 
 // Key is where etcd holds a cluster-scoped, built-in object.

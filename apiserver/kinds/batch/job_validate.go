@@ -58,6 +58,7 @@ func validateJobSpec(f check.Field, spec *batchv1.JobSpec) {
 		f.Add(validation.IsDomainPrefixedPath(f.At("managedBy").Path(), *spec.ManagedBy)...)
 		f.At("managedBy").MaxBytes(len(*spec.ManagedBy), 63)
 	}
+	f.At("scheduling").Forbid(spec.Scheduling != nil, "scheduling pods as a group is not supported")
 	validateIndexing(f, spec)
 
 	podspec.ValidateTemplate(f.At("template"), &spec.Template)

@@ -1,0 +1,82 @@
+package apiserver_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+func TestANodeReachesOnlyWhatItsPodsNeed(t *testing.T) {
+	ns := newNamespace(t)
+	node := ok(cluster.ConfigFor("system:node:"+ns, "system:nodes"))(t)
+	in := "/api/v1/namespaces/" + ns
+	self := func(metadata, spec string) string {
+		return fmt.Sprintf("{metadata: {name: %s, %s}, spec: {%s}}", ns, metadata, spec)
+	}
+	send(t, node, http.MethodPost, "/api/v1/nodes", self("", "podCIDR: 192.0.2.0/24")).want(t, http.StatusForbidden)
+	send(t, node, http.MethodPost, "/api/v1/nodes", self("labels: {kubernetes.io/os: linux}", "unschedulable: true, taints: [{key: mine, effect: NoSchedule}]")).want(t, http.StatusCreated)
+	post(t, "/api/v1/nodes", "{metadata: {name: other-"+ns+"}, spec: {unschedulable: true}}").want(t, http.StatusCreated)
+
+	uids := map[string]string{}
+	for name, host := range map[string]string{"mine": ns, "theirs": "other-" + ns} {
+		post(t, in+"/secrets", "metadata: {name: "+name+"}").want(t, http.StatusCreated)
+		pod := newPod(name)
+		pod.Spec.NodeName = host
+		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		pod.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}}
+		uids[name] = string(ok(admin.CoreV1().Pods(ns).Create(t.Context(), pod, create))(t).UID)
+	}
+	token := func(pod, more string) string {
+		return fmt.Sprintf("spec: {boundObjectRef: {apiVersion: v1, kind: Pod, name: %s, uid: %s}, %s}", pod, uids[pod], more)
+	}
+	const leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+
+	for _, tc := range []struct {
+		method, path, body string
+		allowed            bool
+	}{
+		{"GET", in + "/secrets/mine", "", true},
+		{"GET", in + "/secrets?fieldSelector=metadata.name=mine", "", true},
+		{"GET", in + "/secrets/theirs", "", false},
+		{"GET", in + "/secrets", "", false},
+		{"GET", "/api/v1/secrets?fieldSelector=metadata.name=mine", "", false},
+		{"PATCH", in + "/secrets/mine", "{}", false},
+		{"GET", "/api/v1/pods?fieldSelector=spec.nodeName=" + ns, "", true},
+		{"GET", "/api/v1/pods?fieldSelector=spec.nodeName!=" + ns, "", false},
+		{"GET", "/api/v1/pods", "", false},
+		{"GET", in + "/pods/theirs", "", false},
+		{"POST", in + "/pods", "{metadata: {name: new}}", false},
+		{"PATCH", in + "/pods/mine", `{"metadata":{"labels":{"a":"b"}}}`, false},
+		{"PATCH", in + "/pods/mine/status", `{"status":{"message":"a"}}`, true},
+		{"PATCH", in + "/pods/mine/status", `{"metadata":{"labels":{"app":"database"}}}`, false},
+		{"PATCH", in + "/pods/theirs/status", `{"status":{"message":"a"}}`, false},
+		{"POST", in + "/serviceaccounts/default/token", token("mine", ""), true},
+		{"POST", in + "/serviceaccounts/default/token", token("mine", "audiences: [vault]"), false},
+		{"POST", in + "/serviceaccounts/default/token", token("theirs", ""), false},
+		{"POST", in + "/serviceaccounts/default/token", "{}", false},
+		{"PATCH", "/api/v1/nodes/" + ns, `{"metadata":{"labels":{"disk":"ssd"}}}`, true},
+		{"PATCH", "/api/v1/nodes/" + ns, `{"metadata":{"labels":{"node-restriction.kubernetes.io/trusted":""}}}`, false},
+		{"PATCH", "/api/v1/nodes/" + ns + "/status", `{"metadata":{"labels":{"node-role.kubernetes.io/control-plane":""}}}`, false},
+		{"PATCH", "/api/v1/nodes/" + ns, `{"spec":{"taints":null}}`, false},
+		{"PATCH", "/api/v1/nodes/" + ns, `{"spec":{"unschedulable":false}}`, false},
+		{"DELETE", "/api/v1/nodes/" + ns, "", false},
+		{"PATCH", "/api/v1/nodes/other-" + ns + "/status", "{}", false},
+		{"POST", "/api/v1/nodes", "metadata: {name: third}", false},
+		{"POST", leases, "metadata: {name: " + ns + "}", true},
+		{"POST", leases, "metadata: {name: other-" + ns + "}", false},
+		{"DELETE", in + "/pods/theirs", "", false},
+		{"DELETE", in + "/pods/mine?gracePeriodSeconds=0", "", true},
+	} {
+		contentType := "application/yaml"
+		if tc.method == http.MethodPatch {
+			contentType = "application/merge-patch+json"
+		}
+		got := send(t, node, tc.method, tc.path, tc.body, "Content-Type", contentType)
+		if (tc.allowed && got.code >= 300) || (!tc.allowed && got.code != http.StatusForbidden) {
+			t.Errorf("%s %s %s: got %d, want allowed=%t: %.300s", tc.method, tc.path, tc.body, got.code, tc.allowed, got.body)
+		}
+	}
+	eventually(t, "the Secret goes with the pod", func() bool { return send(t, node, http.MethodGet, in+"/secrets/mine", "").code == http.StatusForbidden })
+}
