@@ -50,8 +50,9 @@ func etcdConfig(dir string, log klog.Logger) *embed.Config {
 	config.BackendBatchInterval = 5 * time.Second
 	config.AuthToken = ""
 	config.WatchProgressNotifyInterval = time.Minute
-	// The log since the last snapshot stays in memory, and is replayed at start.
-	config.SnapshotCount, config.SnapshotCatchUpEntries = 2000, 200
+	// The log since the last snapshot is replayed at start, and the catch-up entries stay in memory. There
+	// must be more of those: raft panics if it campaigns just as etcd drops entries that were replayed.
+	config.SnapshotCount, config.SnapshotCatchUpEntries = 500, 1200
 	config.MaxWalFiles, config.MaxSnapFiles = 2, 2
 	config.MaxRequestBytes = store.MaxObjectBytes
 	// A Service claims its node ports in one transaction.

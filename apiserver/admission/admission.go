@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle"
+	"k8s.io/apiserver/pkg/admission/plugin/resourcequota"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/server/options"
 
@@ -42,7 +43,7 @@ func Options(r *registry.Registry, decider authorizer.Authorizer, rbac *authz.RB
 			onCreate(rules.defaultLimits),
 			onCreate(rules.addServiceAccount),
 			onCreate(rules.resolvePriority),
-			onCreate(tolerateShortOutages),
+			onWrite(tolerateShortOutages),
 			onCreate(rules.applyRuntimeClass),
 			onCreate(rules.defaultStorageClass),
 			onCreate(rules.defaultIngressClass),
@@ -63,6 +64,8 @@ func Options(r *registry.Registry, decider authorizer.Authorizer, rbac *authz.RB
 	chain := options.NewAdmissionOptions()
 	chain.Plugins.Register(pluginName, func(io.Reader) (admission.Interface, error) { return own, nil })
 	chain.RecommendedPluginOrder = slices.Insert(chain.RecommendedPluginOrder, slices.Index(chain.RecommendedPluginOrder, lifecycle.PluginName)+1, pluginName)
+	chain.Plugins.Register(resourcequota.PluginName, func(io.Reader) (admission.Interface, error) { return &quotas{registry: r}, nil })
+	chain.RecommendedPluginOrder = append(chain.RecommendedPluginOrder, resourcequota.PluginName)
 	// The library would time every plugin of every request.
 	chain.Decorators = nil
 	return chain, nil

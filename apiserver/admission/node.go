@@ -14,12 +14,14 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 
 	"wherry.dev/wherry/apiserver/authz"
 	"wherry.dev/wherry/apiserver/registry"
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/pki"
 )
 
@@ -42,6 +44,9 @@ func (r rules) restrictNodes(ctx context.Context, a admission.Attributes) error 
 		if old == nil || !maps.Equal(obj.Labels, old.Labels) || !maps.Equal(obj.Annotations, old.Annotations) || !slices.Equal(obj.Finalizers, old.Finalizers) {
 			return fmt.Errorf("node %q can only change the status of pods", node)
 		}
+	case *corev1.PersistentVolume:
+		old, _ := a.GetOldObject().(*corev1.PersistentVolume)
+		return restrictVolume(node, obj, old)
 	case *coordinationv1.Lease:
 		if obj.Name != node {
 			return fmt.Errorf("node %q can only write the Lease of its own name", node)
@@ -76,6 +81,18 @@ func restrictNode(name string, node, old *corev1.Node) error {
 		if (now != before || has != had) && isTrustedLabel(key) {
 			return fmt.Errorf("node %q is not allowed to modify the label %s", name, key)
 		}
+	}
+	return nil
+}
+
+func restrictVolume(node string, volume, old *corev1.PersistentVolume) error {
+	rest := func(v corev1.PersistentVolume) *corev1.PersistentVolume {
+		v.TypeMeta, v.ManagedFields = metav1.TypeMeta{}, nil
+		v.Finalizers = slices.DeleteFunc(slices.Clone(v.Finalizers), func(f string) bool { return f == cluster.FolderFinalizer })
+		return &v
+	}
+	if old == nil || old.Labels[cluster.VolumeNodeLabel] != cluster.VolumeNode(node) || !equality.Semantic.DeepEqual(rest(*volume), rest(*old)) {
+		return fmt.Errorf("node %q can only change the finalizer %s of its own volumes", node, cluster.FolderFinalizer)
 	}
 	return nil
 }

@@ -130,7 +130,7 @@ func (r rules) checkGlobalDefault(ctx context.Context, class, _ *schedulingv1.Pr
 }
 
 // tolerateShortOutages keeps a pod on a node that is in trouble for five minutes, unless it says otherwise.
-func tolerateShortOutages(_ context.Context, pod *corev1.Pod) error {
+func tolerateShortOutages(_ context.Context, pod, _ *corev1.Pod) error {
 	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
 		if !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
 			return (t.Key == taint || t.Key == "") && (t.Effect == corev1.TaintEffectNoExecute || t.Effect == "")

@@ -9,6 +9,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
@@ -37,7 +38,6 @@ var (
 		rule("node.k8s.io", "runtimeclasses", "get list watch"),
 		rule("", "nodes", "create"),
 		rule("", "events", "create update patch"),
-		rule("events.k8s.io", "events", "create update patch"),
 		rule("authentication.k8s.io", "tokenreviews", "create"),
 		rule("authorization.k8s.io", "subjectaccessreviews", "create"),
 		rule("certificates.k8s.io", "certificatesigningrequests", "create get list watch"),
@@ -58,6 +58,9 @@ var (
 	}
 	listPods  = rule("", "pods", "list watch")
 	getVolume = rule("", "persistentvolumes", "get")
+	// These are for the built-in volumes on the node. Admission confines updates to their finalizer.
+	listVolumes  = rule("", "persistentvolumes", "list watch")
+	updateVolume = rule("", "persistentvolumes", "update")
 )
 
 const byUse = "use"
@@ -93,8 +96,19 @@ func (n *Nodes) allows(ctx context.Context, a authorizer.Attributes) (bool, erro
 		return slices.ContainsFunc(selector, func(r fields.Requirement) bool {
 			return r.Field == "spec.nodeName" && r.Operator == selection.Equals && r.Value == node
 		}), nil
+	case ruleAllows(&listVolumes, a):
+		selector, _ := a.GetLabelSelector()
+		return slices.ContainsFunc(selector, func(r labels.Requirement) bool {
+			return r.Key() == cluster.VolumeNodeLabel && r.Operator() == selection.Equals && r.Values().Has(cluster.VolumeNode(node))
+		}), nil
 	case a.GetName() == "":
 		return false, nil
+	case ruleAllows(&updateVolume, a):
+		volume, err := registry.Get[*corev1.PersistentVolume](ctx, n.registry, "", a.GetName())
+		if apierrors.IsNotFound(err) {
+			return true, nil // The agent needs to hear that it is gone. Admission lets no node create one.
+		}
+		return err == nil && volume.Labels[cluster.VolumeNodeLabel] == cluster.VolumeNode(node), err
 	case anyRuleAllows(forOwnPods, a):
 		return n.uses(ctx, node, a.GetResource(), a.GetNamespace(), a.GetName())
 	case ruleAllows(&getVolume, a):

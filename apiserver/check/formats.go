@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -128,4 +129,35 @@ func (f Field) Share(value *intstr.IntOrString) int {
 func (f Field) Matchers(values []string) {
 	f.Require(len(values) > 0)
 	f.Want(len(values) <= 1 || !slices.Contains(values, "*"), values, "if '*' is present, must not specify other values")
+}
+
+// DriverName is the format of a CSI driver's name.
+func DriverName(name string) []string {
+	if len(name) > validation.DNS1123LabelMaxLength {
+		return []string{content.MaxLenError(validation.DNS1123LabelMaxLength)}
+	}
+	return Subdomain(strings.ToLower(name))
+}
+
+// Group checks the name of an API group that may be nil.
+func (f Field) Group(name *string) {
+	if name != nil {
+		f.Is(*name, Subdomain)
+	}
+}
+
+// Distinct checks that no value of a list is repeated.
+func Distinct[T comparable](f Field, values []T) {
+	seen := sets.New[T]()
+	for i, value := range values {
+		Unique(f.Index(i), seen, value)
+	}
+}
+
+// Finalizer is the format of a finalizer: one of the few that the cluster knows, or a name under a domain.
+func Finalizer(name string) []string {
+	if !strings.Contains(name, "/") && !slices.Contains([]string{"kubernetes", metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}, name) {
+		return []string{"name is neither a standard finalizer name nor is it fully qualified"}
+	}
+	return LabelKey(name)
 }

@@ -71,21 +71,24 @@ func (s strategy[T]) finishUpdate(obj, old T) {
 func (s strategy[T]) Validate(_ context.Context, obj runtime.Object) field.ErrorList {
 	return check.Object(func(f check.Field) {
 		f.Add(apivalidation.ValidateObjectMetaAccessor(obj.(T), s.NamespaceScoped(), s.kind.Name, field.NewPath("metadata"))...)
-		if s.kind.Validate != nil {
-			s.kind.Validate(f, obj.(T))
-		}
+		s.validate(f, obj.(T))
 		if s.kind.ValidateCreate != nil {
 			s.kind.ValidateCreate(f, obj.(T))
 		}
 	})
 }
 
+func (s strategy[T]) validate(f check.Field, obj T) {
+	f.At("metadata", "finalizers").All(obj.GetFinalizers(), check.Finalizer)
+	if s.kind.Validate != nil {
+		s.kind.Validate(f, obj)
+	}
+}
+
 // ValidateUpdate leaves metadata to the library, which checks it for every update.
 func (s strategy[T]) ValidateUpdate(_ context.Context, obj, old runtime.Object) field.ErrorList {
 	return check.Object(func(f check.Field) {
-		if s.kind.Validate != nil {
-			s.kind.Validate(f, obj.(T))
-		}
+		s.validate(f, obj.(T))
 		if s.kind.ValidateUpdate != nil {
 			s.kind.ValidateUpdate(f, obj.(T), old.(T))
 		}

@@ -13,7 +13,11 @@ import (
 
 // withLogging sends every library's log to one place, and returns a context that carries the logger.
 func withLogging(ctx context.Context, out io.Writer, verbosity int) context.Context {
-	handler := slog.NewTextHandler(out, &slog.HandlerOptions{Level: logLevel{stopping: ctx, verbosity: verbosity}})
+	if verbosity == 0 {
+		out = untilStopping{out, ctx}
+	}
+	// The libraries are talkative at level 0, so that is the first step up.
+	handler := slog.NewTextHandler(out, &slog.HandlerOptions{Level: slog.Level(1 - verbosity)})
 	logger := logr.FromSlogHandler(handler)
 	klog.SetLoggerWithOptions(logger, klog.ContextualLogger(true))
 	ctrllog.SetLogger(logger)
@@ -23,15 +27,15 @@ func withLogging(ctx context.Context, out io.Writer, verbosity int) context.Cont
 	return klog.NewContext(ctx, logger)
 }
 
-type logLevel struct {
-	stopping  context.Context
-	verbosity int
+// untilStopping drops the complaints of parts about being cancelled.
+type untilStopping struct {
+	out     io.Writer
+	running context.Context
 }
 
-// Level hides the libraries' chatter by default, and their complaints about being cancelled.
-func (l logLevel) Level() slog.Level {
-	if l.verbosity == 0 && l.stopping.Err() != nil {
-		return slog.LevelError + 1
+func (w untilStopping) Write(line []byte) (int, error) {
+	if w.running.Err() != nil {
+		return len(line), nil
 	}
-	return slog.Level(1 - l.verbosity)
+	return w.out.Write(line)
 }

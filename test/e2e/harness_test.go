@@ -17,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"wherry.dev/wherry/test/lab"
 )
@@ -148,10 +147,9 @@ func (c *cluster) start(flags ...string) (err error) {
 	if err := c.process.WaitForOutput(ctx, "Wherry is ready"); err != nil {
 		return fmt.Errorf("%w\n%s", err, c.process.Output())
 	}
-	if c.config, err = clientcmd.BuildConfigFromFlags("", c.VarLib("home", ".kube", "config")); err != nil {
+	if c.config, err = c.Kubeconfig(); err != nil {
 		return err
 	}
-	c.config.Dial, c.config.QPS = c.DialContext, -1
 	c.client, err = kubernetes.NewForConfig(c.config)
 	return err
 }
@@ -190,7 +188,7 @@ func (c *cluster) namespace(t *testing.T) *namespace {
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 		defer cancel()
 		if t.Failed() {
-			state, _ := n.kubectlCommand(ctx, "get", "all,events", "-o", "wide").CombinedOutput()
+			state, _ := n.kubectlCommand(ctx, "get", "all,events", "-o", "wide").Output()
 			t.Logf("namespace %s:\n%s", n.name, state)
 		}
 		// The test may have stopped the cluster.

@@ -2,6 +2,7 @@ package admissionregistration
 
 import (
 	"path"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -133,8 +134,8 @@ func validatePolicy(f check.Field, failure *admissionv1.FailurePolicyType, param
 	conditions []admissionv1.MatchCondition, variables []admissionv1.Variable, mutating bool) compiler {
 	validateFailurePolicy(f, failure)
 	if param != nil {
-		f.At("paramKind", "apiVersion").Require(param.APIVersion != "")
-		f.At("paramKind", "kind").Require(param.Kind != "")
+		f.At("paramKind", "apiVersion").Required(param.APIVersion, apiVersion)
+		f.At("paramKind", "kind").Required(strings.ToLower(param.Kind), check.DNSLabel)
 	}
 	if f := f.At("matchConstraints"); f.Require(match != nil) {
 		f.At("resourceRules").Require(len(match.ResourceRules) > 0)
@@ -146,11 +147,19 @@ func validatePolicy(f check.Field, failure *admissionv1.FailurePolicyType, param
 	return c
 }
 
+func apiVersion(text string) []string {
+	if group, version, grouped := strings.Cut(text, "/"); grouped {
+		return append(check.Subdomain(group), check.DNSLabel(version)...)
+	}
+	return check.DNSLabel(text)
+}
+
 func validateBinding(f check.Field, policy string, param *admissionv1.ParamRef, match *admissionv1.MatchResources) {
 	f.At("policyName").Required(policy, check.Subdomain)
 	check.IfSet(f.At("matchResources"), match, validateMatch)
 	check.IfSet(f.At("paramRef"), param, func(f check.Field, ref *admissionv1.ParamRef) {
 		f.Want((ref.Name == "") != (ref.Selector == nil), "", "must specify exactly one of name and selector")
+		f.At("name").Optional(ref.Name, check.PathSegment)
 		f.At("selector").Selector(ref.Selector)
 		f.At("parameterNotFoundAction").Require(ref.ParameterNotFoundAction != nil)
 		check.OptionalEnum(f.At("parameterNotFoundAction"), ref.ParameterNotFoundAction, admissionv1.AllowAction, admissionv1.DenyAction)

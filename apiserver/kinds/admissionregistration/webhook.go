@@ -114,6 +114,7 @@ func (h hook) validate(f check.Field) {
 		check.OptionalEnum(f.At("reinvocationPolicy"), *h.reinvocation, admissionv1.NeverReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy)
 	}
 	if f := f.At("admissionReviewVersions"); f.Require(len(h.reviewVersions) > 0) {
+		check.Distinct(f, h.reviewVersions)
 		f.Want(slices.Contains(h.reviewVersions, "v1") || slices.Contains(h.reviewVersions, "v1beta1"), h.reviewVersions, "must include at least one of v1, v1beta1")
 	}
 	if len(h.conditions) > 0 {
@@ -150,5 +151,8 @@ func validateRule(f check.Field, rule *admissionv1.RuleWithOperations) {
 	f.At("apiGroups").Matchers(rule.APIGroups)
 	f.At("apiVersions").Matchers(rule.APIVersions)
 	f.At("resources").Require(len(rule.Resources) > 0)
+	named := func(f check.Field, name *string) { f.Require(*name != "") }
+	check.Each(f.At("apiVersions"), rule.APIVersions, named)
+	check.Each(f.At("resources"), rule.Resources, named)
 	check.OptionalEnum(f.At("scope"), rule.Scope, admissionv1.AllScopes, admissionv1.ClusterScope, admissionv1.NamespacedScope)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/apiserver/check"
+	"wherry.dev/wherry/apiserver/kinds/podspec"
 	"wherry.dev/wherry/apiserver/registry"
 	"wherry.dev/wherry/apiserver/table"
 )
@@ -74,7 +75,9 @@ func validateAutoscaler(f check.Field, a *autoscaler) {
 	spec := &a.Spec
 	check.AtLeast(f.At("minReplicas"), spec.MinReplicas, 1)
 	check.AtLeast(f.At("maxReplicas"), &spec.MaxReplicas, max(1, *spec.MinReplicas))
-	validateReference(f.At("scaleTargetRef"), spec.ScaleTargetRef)
+	target := spec.ScaleTargetRef
+	validateReference(f.At("scaleTargetRef"), target)
+	f.At("scaleTargetRef", "apiVersion").Want(strings.Contains(target.APIVersion, "/") || target.Kind == "ReplicationController", target.APIVersion, "must specify an API group")
 	check.Each(f.At("metrics"), spec.Metrics, validateMetric)
 	if spec.Behavior != nil {
 		check.IfSet(f.At("behavior", "scaleUp"), spec.Behavior.ScaleUp, validateRules)
@@ -124,6 +127,7 @@ func validateMetric(f check.Field, metric *autoscalingv2.MetricSpec) {
 	}
 	if m := metric.ContainerResource; m != nil {
 		f.At("containerResource", "container").Required(m.Container, check.DNSLabel)
+		f.At("containerResource", "name").Optional(string(m.Name), podspec.ContainerResourceName)
 		validateResourceMetric(f.At("containerResource"), m.Name, m.Target)
 	}
 }

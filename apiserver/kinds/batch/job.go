@@ -3,7 +3,6 @@ package batch
 
 import (
 	"context"
-	"maps"
 	"math"
 	"strconv"
 	"time"
@@ -60,7 +59,8 @@ func defaultJob(job *batchv1.Job) {
 	}
 	registry.DefaultPtr(&spec.PodReplacementPolicy, batchv1.TerminatingOrFailed)
 	if len(job.Labels) == 0 {
-		job.Labels = maps.Clone(spec.Template.Labels)
+		// The map is shared so that the Job also gets the labels that are generated for its pods.
+		job.Labels = spec.Template.Labels
 	}
 	defaultJobTemplate(spec)
 }
@@ -91,14 +91,10 @@ func generateSelector(_ context.Context, job *batchv1.Job) {
 		return
 	}
 	template := &job.Spec.Template
-	inherits := maps.Equal(job.Labels, template.Labels)
 	for key, value := range generatedLabels(job) {
 		if !metav1.HasLabel(template.ObjectMeta, key) {
 			metav1.SetMetaDataLabel(&template.ObjectMeta, key, value)
 		}
-	}
-	if inherits {
-		job.Labels = maps.Clone(template.Labels)
 	}
 	registry.DefaultPtr(&job.Spec.Selector, metav1.LabelSelector{})
 	if _, set := job.Spec.Selector.MatchLabels[batchv1.ControllerUidLabel]; !set {

@@ -38,6 +38,12 @@ func Install(r *registry.Registry) {
 	registry.Add(v, bundleKind)
 }
 
+var keyUsages = []certificatesv1.KeyUsage{
+	"any", "cert sign", "client auth", "code signing", "content commitment", "crl sign", "data encipherment", "decipher only",
+	"digital signature", "email protection", "encipher only", "ipsec end system", "ipsec tunnel", "ipsec user", "key agreement",
+	"key encipherment", "microsoft sgc", "netscape sgc", "ocsp signing", "s/mime", "server auth", "signing", "timestamping",
+}
+
 var requestKind = registry.Kind[*csr]{
 	Resource:      "certificatesigningrequests",
 	ShortNames:    []string{"csr"},
@@ -53,8 +59,8 @@ var requestKind = registry.Kind[*csr]{
 		f.At("signerName").Required(r.Spec.SignerName, signerName)
 		check.AtLeast(f.At("expirationSeconds"), r.Spec.ExpirationSeconds, 600)
 		f.At("usages").Require(len(r.Spec.Usages) > 0)
-		seen := sets.New[certificatesv1.KeyUsage]()
-		check.Each(f.At("usages"), r.Spec.Usages, func(f check.Field, usage *certificatesv1.KeyUsage) { check.Unique(f, seen, *usage) })
+		check.Distinct(f.At("usages"), r.Spec.Usages)
+		check.Each(f.At("usages"), r.Spec.Usages, func(f check.Field, usage *certificatesv1.KeyUsage) { check.Enum(f, *usage, keyUsages...) })
 	},
 	// Approvers decide and signers issue; neither can do the other's part.
 	Parts: map[string]registry.Part[*csr]{

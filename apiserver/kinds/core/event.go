@@ -64,11 +64,14 @@ func holdNewAPIToItsRules(ctx context.Context, e, old *corev1.Event) error {
 			f.At("series", "lastObservedTime").Require(!e.Series.LastObservedTime.IsZero())
 		}
 		if old == nil {
+			f.At("metadata", "name").Is(e.Name, check.Subdomain)
+			f.At("reportingController").Required(e.ReportingController, check.LabelKey)
 			f.At("eventTime").Require(!e.EventTime.IsZero())
 			check.Enum(f.At("type"), e.Type, corev1.EventTypeNormal, corev1.EventTypeWarning)
 			return
 		}
 		f.At("involvedObject").Immutable(e.InvolvedObject, old.InvolvedObject)
+		f.At("eventTime").Immutable(e.EventTime, old.EventTime)
 		f.At("reason").Immutable(e.Reason, old.Reason)
 		f.At("message").Immutable(e.Message, old.Message)
 		f.At("type").Immutable(e.Type, old.Type)

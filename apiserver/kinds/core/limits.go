@@ -52,6 +52,7 @@ func validateLimit(f check.Field, item *corev1.LimitRangeItem) {
 		f.At("limits").Require(!item.Min.Storage().IsZero() || !item.Max.Storage().IsZero())
 	default:
 		names = check.LabelKey
+		f.At("type").Is(string(item.Type), check.LabelKey)
 		f.At("type").Want(strings.Contains(string(item.Type), "/"), item.Type, "must be a standard limit type or fully qualified")
 	}
 	// For each resource, these must not decrease.
@@ -116,7 +117,7 @@ func validateQuota(f check.Field, q *corev1.ResourceQuota) {
 		f.At("hard").Key(string(name)).Is(string(name), quotaResourceName)
 		f.At("hard").Key(string(name)).NonNegativeQuantity(amount)
 	}
-	validateScopes(f.At("scopes"), q.Spec.Scopes, q.Spec.Hard)
+	validateScopes(f.At("scopes"), f.At("scopes"), q.Spec.Scopes, q.Spec.Hard)
 	if q.Spec.ScopeSelector == nil {
 		return
 	}
@@ -135,10 +136,10 @@ func validateQuota(f check.Field, q *corev1.ResourceQuota) {
 		hasValues := r.ScopeName == corev1.ResourceQuotaScopePriorityClass || r.ScopeName == corev1.ResourceQuotaScopeVolumeAttributesClass
 		f.At("operator").Want(hasValues || r.Operator == corev1.ScopeSelectorOpExists, r.Operator, "must be 'Exists' for this scope")
 	}
-	validateScopes(f, scopes, q.Spec.Hard)
+	validateScopes(f, f.At("scopeName"), scopes, q.Spec.Hard)
 }
 
-func validateScopes(f check.Field, scopes []corev1.ResourceQuotaScope, hard corev1.ResourceList) {
+func validateScopes(f, names check.Field, scopes []corev1.ResourceQuotaScope, hard corev1.ResourceList) {
 	for _, scope := range scopes {
 		tracked := sets.New("pods", "cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "limits.memory")
 		switch scope {
@@ -149,7 +150,7 @@ func validateScopes(f check.Field, scopes []corev1.ResourceQuotaScope, hard core
 		case corev1.ResourceQuotaScopeTerminating, corev1.ResourceQuotaScopeNotTerminating, corev1.ResourceQuotaScopeNotBestEffort,
 			corev1.ResourceQuotaScopePriorityClass, corev1.ResourceQuotaScopeCrossNamespacePodAffinity:
 		default:
-			f.Invalid(scope, "unsupported scope")
+			names.Invalid(scope, "unsupported scope")
 		}
 		for name := range hard {
 			f.Want(tracked.Has(string(name)) || strings.Contains(string(name), "/"), scopes, fmt.Sprintf("scope %s does not apply to %s", scope, name))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -66,9 +65,7 @@ func defaultNamespace(ns *corev1.Namespace) {
 
 func validateNamespace(f check.Field, ns *corev1.Namespace) {
 	for _, finalizer := range ns.Spec.Finalizers {
-		f := f.At("spec", "finalizers")
-		f.Is(string(finalizer), check.LabelKey)
-		f.Want(finalizer == corev1.FinalizerKubernetes || strings.Contains(string(finalizer), "/"), finalizer, "name is neither a standard finalizer name nor is it fully qualified")
+		f.At("spec", "finalizers").Is(string(finalizer), check.Finalizer)
 	}
 }
 

@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,6 +34,13 @@ var nodeKind = registry.Kind[*corev1.Node]{
 			node.Status.Allocatable = node.Status.Capacity.DeepCopy()
 		}
 	},
+	// No pod goes to a node before it is ready. One that registers as ready need not wait for a controller.
+	PrepareCreate: func(_ context.Context, node *corev1.Node) {
+		notReady := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
+		if readiness(node) != "Ready" && !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&notReady) }) {
+			node.Spec.Taints = append(node.Spec.Taints, notReady)
+		}
+	},
 	Validate: func(f check.Field, node *corev1.Node) {
 		check.Each(f.At("spec", "podCIDRs"), node.Spec.PodCIDRs, func(f check.Field, cidr *string) { f.CIDR(*cidr) })
 		seen := sets.New[string]()
@@ -61,16 +69,19 @@ func validateNodeStatus(f check.Field, node, _ *corev1.Node) {
 	podspec.ValidateResourceList(f.At("status", "allocatable"), node.Status.Allocatable, check.LabelKey)
 }
 
-func nodeRow(node *corev1.Node) table.Row {
-	status := "Unknown"
+func readiness(node *corev1.Node) string {
 	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			status = "NotReady"
-			if condition.Status == corev1.ConditionTrue {
-				status = "Ready"
-			}
+		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
+			return "Ready"
+		} else if condition.Type == corev1.NodeReady {
+			return "NotReady"
 		}
 	}
+	return "Unknown"
+}
+
+func nodeRow(node *corev1.Node) table.Row {
+	status := readiness(node)
 	if node.Spec.Unschedulable {
 		status += ",SchedulingDisabled"
 	}

@@ -61,10 +61,12 @@ func allowNarrowerPlacement(f check.Field, allowed, spec *corev1.PodSpec) {
 		return
 	}
 	before, now := requiredNodeTerms(allowed), requiredNodeTerms(spec)
-	narrower := len(before) == 0 || slices.EqualFunc(before, now, func(before, now corev1.NodeSelectorTerm) bool {
-		return hasPrefix(now.MatchExpressions, before.MatchExpressions) && hasPrefix(now.MatchFields, before.MatchFields)
-	})
-	f.At("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms").Want(narrower, now, "only additions to existing terms are allowed")
+	f = f.At("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
+	if len(before) > 0 && f.Want(len(now) == len(before), now, "terms can be neither added nor removed") {
+		for i, term := range now {
+			f.Index(i).Want(hasPrefix(term.MatchExpressions, before[i].MatchExpressions) && hasPrefix(term.MatchFields, before[i].MatchFields), term, "only additions are allowed")
+		}
+	}
 	registry.DefaultPtr(&allowed.Affinity, corev1.Affinity{})
 	allowed.Affinity.NodeAffinity = spec.Affinity.NodeAffinity
 }

@@ -27,9 +27,7 @@ var volumeKind = registry.Kind[*corev1.PersistentVolume]{
 		registry.Default(&pv.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
 		registry.DefaultPtr(&pv.Spec.VolumeMode, corev1.PersistentVolumeFilesystem)
 		podspec.RoundUp(pv.Spec.Capacity)
-		if pv.Spec.HostPath != nil {
-			registry.DefaultPtr(&pv.Spec.HostPath.Type, corev1.HostPathUnset)
-		}
+		podspec.DefaultVolumeSource(&pv.Spec.PersistentVolumeSource)
 	},
 	PrepareCreate: func(_ context.Context, pv *corev1.PersistentVolume) {
 		pv.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumePending, LastPhaseTransitionTime: new(metav1.Now())}
@@ -120,15 +118,15 @@ func validateVolume(f check.Field, pv *corev1.PersistentVolume) {
 		podspec.ValidateNodeSelector(f.At("nodeAffinity", "required"), spec.NodeAffinity.Required)
 	}
 	check.OneMember(f, &spec.PersistentVolumeSource, "volume type")
+	podspec.RequireVolumeFields(f, &spec.PersistentVolumeSource)
 	check.IfSet(f.At("hostPath"), spec.HostPath, podspec.ValidateHostPath)
 	check.IfSet(f.At("nfs"), spec.NFS, podspec.ValidateNFS)
 	if spec.Local != nil {
-		f.At("local", "path").Required(spec.Local.Path, check.NoBacksteps)
+		f.At("local", "path").Is(spec.Local.Path, check.NoBacksteps)
 		f.At("nodeAffinity").Require(spec.NodeAffinity != nil)
 	}
 	if spec.CSI != nil {
-		f.At("csi", "driver").Require(spec.CSI.Driver != "")
-		f.At("csi", "volumeHandle").Require(spec.CSI.VolumeHandle != "")
+		f.At("csi", "driver").Optional(spec.CSI.Driver, check.DriverName)
 	}
 }
 

@@ -75,6 +75,13 @@ func validateSlice(f check.Field, slice *discoveryv1.EndpointSlice) {
 				f.Want(!addr.IsValid() || addr.Is4() == (slice.AddressType == discoveryv1.AddressTypeIPv4), *address, "must be an "+string(slice.AddressType)+" address")
 			}
 		})
+		if endpoint.Hints != nil {
+			zones := sets.New[string]()
+			check.Each(f.At("hints", "forZones"), endpoint.Hints.ForZones, func(f check.Field, zone *discoveryv1.ForZone) {
+				f.At("name").Is(zone.Name, check.LabelValue)
+				check.Unique(f.At("name"), zones, zone.Name)
+			})
+		}
 		if endpoint.Hostname != nil {
 			f.At("hostname").Is(*endpoint.Hostname, check.DNSLabel)
 		}

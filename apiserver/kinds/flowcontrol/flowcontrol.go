@@ -4,6 +4,7 @@ package flowcontrol
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -60,21 +61,54 @@ func validateSchema(f check.Field, s *flowcontrolv1.FlowSchema) {
 	check.Each(f.At("rules"), spec.Rules, func(f check.Field, rule *flowcontrolv1.PolicyRulesWithSubjects) {
 		f.At("subjects").Require(len(rule.Subjects) > 0)
 		f.Require(len(rule.ResourceRules)+len(rule.NonResourceRules) > 0)
-		check.Each(f.At("subjects"), rule.Subjects, func(f check.Field, subject *flowcontrolv1.Subject) {
-			check.Enum(f.At("kind"), subject.Kind, flowcontrolv1.SubjectKindUser, flowcontrolv1.SubjectKindGroup, flowcontrolv1.SubjectKindServiceAccount)
-			f.Selected(string(subject.Kind), check.Members(subject))
-		})
+		check.Each(f.At("subjects"), rule.Subjects, validateSubject)
 		check.Each(f.At("resourceRules"), rule.ResourceRules, func(f check.Field, r *flowcontrolv1.ResourcePolicyRule) {
-			f.At("verbs").Matchers(r.Verbs)
+			validateVerbs(f.At("verbs"), r.Verbs)
 			f.At("apiGroups").Matchers(r.APIGroups)
 			f.At("resources").Matchers(r.Resources)
 			f.At("namespaces").Require(len(r.Namespaces) > 0 || r.ClusterScope)
+			f.At("namespaces").All(r.Namespaces, orWildcard(check.DNSLabel))
 		})
 		check.Each(f.At("nonResourceRules"), rule.NonResourceRules, func(f check.Field, r *flowcontrolv1.NonResourcePolicyRule) {
-			f.At("verbs").Matchers(r.Verbs)
+			validateVerbs(f.At("verbs"), r.Verbs)
 			f.At("nonResourceURLs").Matchers(r.NonResourceURLs)
+			f.At("nonResourceURLs").All(r.NonResourceURLs, orWildcard(urlPattern))
 		})
 	})
+}
+
+func validateSubject(f check.Field, subject *flowcontrolv1.Subject) {
+	check.Enum(f.At("kind"), subject.Kind, flowcontrolv1.SubjectKindUser, flowcontrolv1.SubjectKindGroup, flowcontrolv1.SubjectKindServiceAccount)
+	f.Selected(string(subject.Kind), check.Members(subject))
+	f.At("user", "name").Require(subject.User == nil || subject.User.Name != "")
+	f.At("group", "name").Require(subject.Group == nil || subject.Group.Name != "")
+	if account := subject.ServiceAccount; account != nil {
+		f.At("serviceAccount", "name").Required(account.Name, orWildcard(check.Subdomain))
+		f.At("serviceAccount", "namespace").Required(account.Namespace, check.DNSLabel)
+	}
+}
+
+func validateVerbs(f check.Field, verbs []string) {
+	f.Matchers(verbs)
+	for _, verb := range verbs {
+		check.Enum(f, verb, "*", "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection", "proxy")
+	}
+}
+
+func orWildcard(format check.Format) check.Format {
+	return func(value string) []string {
+		if value == "*" {
+			return nil
+		}
+		return format(value)
+	}
+}
+
+func urlPattern(pattern string) []string {
+	if !strings.HasPrefix(pattern, "/") || strings.Contains(pattern, "//") || strings.ContainsAny(strings.TrimSuffix(pattern, "/*"), " *") {
+		return []string{"must be a path without spaces, which may end in /*"}
+	}
+	return nil
 }
 
 var levelKind = registry.Kind[*level]{

@@ -89,6 +89,7 @@ func validateBackend(f check.Field, backend *networkingv1.IngressBackend) {
 	switch service := backend.Service; {
 	case !f.Want(len(check.Members(backend)) == 1, "", "must have exactly one of service and resource"):
 	case service == nil:
+		f.At("resource", "apiGroup").Group(backend.Resource.APIGroup)
 		f.At("resource", "kind").Required(backend.Resource.Kind, check.PathSegment)
 		f.At("resource", "name").Required(backend.Resource.Name, check.PathSegment)
 	default:
@@ -112,6 +113,7 @@ var ingressClassKind = registry.Kind[*networkingv1.IngressClass]{
 	Validate: func(f check.Field, class *networkingv1.IngressClass) {
 		f.Add(validation.IsDomainPrefixedPath(f.At("spec", "controller").Path(), class.Spec.Controller)...)
 		check.IfSet(f.At("spec", "parameters"), class.Spec.Parameters, func(f check.Field, ref *networkingv1.IngressClassParametersReference) {
+			f.At("apiGroup").Group(ref.APIGroup)
 			f.At("kind").Required(ref.Kind, check.PathSegment)
 			f.At("name").Required(ref.Name, check.PathSegment)
 			check.Enum(f.At("scope"), *ref.Scope, networkingv1.IngressClassParametersReferenceScopeCluster, networkingv1.IngressClassParametersReferenceScopeNamespace)

@@ -40,6 +40,8 @@ var addressKind = registry.Kind[*networkingv1.IPAddress]{
 	},
 	Validate: func(f check.Field, ip *networkingv1.IPAddress) {
 		if f = f.At("spec", "parentRef"); f.Require(ip.Spec.ParentRef != nil) {
+			f.At("group").Optional(ip.Spec.ParentRef.Group, check.Subdomain)
+			f.At("namespace").Optional(ip.Spec.ParentRef.Namespace, check.PathSegment)
 			f.At("resource").Required(ip.Spec.ParentRef.Resource, check.PathSegment)
 			f.At("name").Required(ip.Spec.ParentRef.Name, check.PathSegment)
 		}

@@ -42,6 +42,7 @@ var policyKind = registry.Kind[*networkingv1.NetworkPolicy]{
 			check.Each(f.At("ports"), rule.Ports, validatePort)
 			check.Each(f.At("to"), rule.To, validatePeer)
 		})
+		f.At("policyTypes").MaxItems(len(spec.PolicyTypes), 2)
 		check.Each(f.At("policyTypes"), spec.PolicyTypes, func(f check.Field, kind *networkingv1.PolicyType) {
 			check.Enum(f, *kind, networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress)
 		})

@@ -27,6 +27,7 @@ var runtimeClassKind = registry.Kind[*nodev1.RuntimeClass]{
 		}
 		if class.Scheduling != nil {
 			f.At("scheduling", "nodeSelector").Labels(class.Scheduling.NodeSelector)
+			check.Distinct(f.At("scheduling", "tolerations"), class.Scheduling.Tolerations)
 			check.Each(f.At("scheduling", "tolerations"), class.Scheduling.Tolerations, podspec.ValidateToleration)
 		}
 	},

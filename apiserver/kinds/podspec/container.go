@@ -79,6 +79,9 @@ func (r containerRules) common(f check.Field, c *corev1.Container) {
 	validatePorts(f.At("ports"), c.Ports)
 	check.Each(f.At("env"), c.Env, validateEnv)
 	check.Each(f.At("envFrom"), c.EnvFrom, validateEnvFrom)
+	for i := range c.EnvFrom {
+		f.At("envFrom").Want(len(check.Members(&c.EnvFrom[i])) == 1, "", "each must specify exactly one of `configMapRef` and `secretRef`")
+	}
 	r.mounts(f, c)
 	r.restarts(f, c)
 	ValidateResources(f.At("resources"), &c.Resources)

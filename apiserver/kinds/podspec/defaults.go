@@ -156,6 +156,8 @@ func defaultVolume(v *corev1.VolumeSource) {
 		DefaultClaim(&v.Ephemeral.VolumeClaimTemplate.Spec)
 	case v.Image != nil:
 		registry.Default(&v.Image.PullPolicy, pullPolicyFor(v.Image.Reference))
+	default:
+		defaultForeignVolume(v)
 	}
 }
 

@@ -63,7 +63,6 @@ func validateEnvFrom(f check.Field, from *corev1.EnvFromSource) {
 	if from.SecretRef != nil {
 		f.At("secretRef", "name").Required(from.SecretRef.Name, objectName)
 	}
-	f.Want(len(check.Members(from)) == 1, "", "must specify exactly one of `configMapRef` and `secretRef`")
 }
 
 func validateFieldRef(f check.Field, ref *corev1.ObjectFieldSelector, allowed []string) {

@@ -71,7 +71,10 @@ func validateNodeAffinity(f check.Field, affinity *corev1.NodeAffinity) {
 // ValidateNodeSelector checks the terms by which a pod or a volume chooses nodes.
 func ValidateNodeSelector(f check.Field, selector *corev1.NodeSelector) {
 	f.At("nodeSelectorTerms").Require(len(selector.NodeSelectorTerms) > 0)
-	check.Each(f.At("nodeSelectorTerms"), selector.NodeSelectorTerms, validateNodeTerm)
+	check.Each(f.At("nodeSelectorTerms"), selector.NodeSelectorTerms, func(f check.Field, term *corev1.NodeSelectorTerm) {
+		validateNodeTerm(f, term)
+		check.Each(f.At("matchExpressions"), term.MatchExpressions, func(f check.Field, r *corev1.NodeSelectorRequirement) { f.At("values").All(r.Values, check.LabelValue) })
+	})
 }
 
 func validateNodeTerm(f check.Field, term *corev1.NodeSelectorTerm) {
@@ -119,6 +122,7 @@ func validatePodTerm(f check.Field, term *corev1.PodAffinityTerm) {
 func validateLabelKeys(f check.Field, keys []string, selector *metav1.LabelSelector) {
 	f.Forbid(len(keys) > 0 && selector == nil, "must not be specified when labelSelector is not set")
 	f.All(keys, check.LabelKey)
+	check.Distinct(f, keys)
 }
 
 func validateSpread(f check.Field, constraints []corev1.TopologySpreadConstraint) {

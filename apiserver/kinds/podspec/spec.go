@@ -37,7 +37,8 @@ func Validate(f check.Field, spec *corev1.PodSpec) {
 		f.At("runtimeClassName").Is(*spec.RuntimeClassName, check.Subdomain)
 	}
 	if spec.OS != nil {
-		check.RequiredEnum(f.At("os"), spec.OS.Name, corev1.Linux, corev1.Windows)
+		f.At("os", "name").Require(spec.OS.Name != "")
+		check.Enum(f.At("os"), spec.OS.Name, corev1.Linux, corev1.Windows)
 	}
 	check.Each(f.At("readinessGates"), spec.ReadinessGates, func(f check.Field, gate *corev1.PodReadinessGate) {
 		f.At("conditionType").Is(string(gate.ConditionType), check.LabelKey)
@@ -141,6 +142,7 @@ func validateProfiles(f check.Field, seccomp *corev1.SeccompProfile, appArmor *c
 	}
 	if appArmor != nil {
 		validateProfile(f.At("appArmorProfile"), string(appArmor.Type), appArmor.LocalhostProfile)
+		f.At("appArmorProfile", "localhostProfile").Require(appArmor.LocalhostProfile == nil || *appArmor.LocalhostProfile != "")
 	}
 }
 

@@ -10,14 +10,13 @@ import (
 	"wherry.dev/wherry/apiserver/check"
 )
 
-// validateVolumes checks in depth the volume types that nodes can mount. The others are refused by
-// name when the pod reaches a node.
 func validateVolumes(f check.Field, volumes []corev1.Volume) {
 	names := sets.New[string]()
 	check.Each(f, volumes, func(f check.Field, v *corev1.Volume) {
 		f.At("name").Required(v.Name, check.DNSLabel)
 		check.Unique(f.At("name"), names, v.Name)
 		check.OneMember(f, &v.VolumeSource, "volume type")
+		RequireVolumeFields(f, &v.VolumeSource)
 
 		check.IfSet(f.At("hostPath"), v.HostPath, ValidateHostPath)
 		check.IfSet(f.At("nfs"), v.NFS, ValidateNFS)
@@ -40,11 +39,8 @@ func validateVolumes(f check.Field, volumes []corev1.Volume) {
 			validateMode(f.At("downwardAPI", "defaultMode"), d.DefaultMode)
 			validateDownwardFiles(f.At("downwardAPI"), d.Items)
 		}
-		if v.PersistentVolumeClaim != nil {
-			f.At("persistentVolumeClaim", "claimName").Require(v.PersistentVolumeClaim.ClaimName != "")
-		}
 		if v.CSI != nil {
-			f.At("csi", "driver").Require(v.CSI.Driver != "")
+			f.At("csi", "driver").Optional(v.CSI.Driver, check.DriverName)
 		}
 		if v.Image != nil {
 			check.Enum(f.At("image", "pullPolicy"), v.Image.PullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
@@ -54,15 +50,13 @@ func validateVolumes(f check.Field, volumes []corev1.Volume) {
 
 // ValidateHostPath checks a volume that is a path on the node.
 func ValidateHostPath(f check.Field, v *corev1.HostPathVolumeSource) {
-	f.At("path").Required(v.Path, check.NoBacksteps)
+	f.At("path").Is(v.Path, check.NoBacksteps)
 	check.OptionalEnum(f.At("type"), v.Type, corev1.HostPathUnset, corev1.HostPathDirectoryOrCreate, corev1.HostPathDirectory,
 		corev1.HostPathFileOrCreate, corev1.HostPathFile, corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev)
 }
 
 // ValidateNFS checks a volume that is an NFS export.
 func ValidateNFS(f check.Field, v *corev1.NFSVolumeSource) {
-	f.At("server").Require(v.Server != "")
-	f.At("path").Require(v.Path != "")
 	f.At("path").Want(path.IsAbs(v.Path), v.Path, "must be an absolute path")
 }
 

@@ -2,6 +2,7 @@
 package scheduling
 
 import (
+	"context"
 	"errors"
 	"strings"
 
@@ -28,7 +29,7 @@ var priorityClassKind = registry.Kind[*schedulingv1.PriorityClass]{
 	Resource:      "priorityclasses",
 	ShortNames:    []string{"pc"},
 	ClusterScoped: true,
-	Generation:    true,
+	PrepareCreate: func(_ context.Context, class *schedulingv1.PriorityClass) { class.Generation = 1 },
 	Default: func(class *schedulingv1.PriorityClass) {
 		registry.DefaultPtr(&class.PreemptionPolicy, corev1.PreemptLowerPriority)
 	},

@@ -3,11 +3,13 @@
 package storage
 
 import (
+	"fmt"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/apiserver/check"
@@ -31,7 +33,7 @@ func IsDefault(class *storagev1.StorageClass) bool {
 	return class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" || class.Annotations["storageclass.beta.kubernetes.io/is-default-class"] == "true"
 }
 
-func driverName(name string) []string { return check.LabelKey(strings.ToLower(name)) }
+func provisionerName(name string) []string { return check.LabelKey(strings.ToLower(name)) }
 
 var classKind = registry.Kind[*storagev1.StorageClass]{
 	Resource:      "storageclasses",
@@ -43,7 +45,8 @@ var classKind = registry.Kind[*storagev1.StorageClass]{
 		registry.DefaultPtr(&class.VolumeBindingMode, storagev1.VolumeBindingImmediate)
 	},
 	Validate: func(f check.Field, class *storagev1.StorageClass) {
-		f.At("provisioner").Required(class.Provisioner, driverName)
+		f.At("provisioner").Required(class.Provisioner, provisionerName)
+		validateTopologies(f.At("allowedTopologies"), class.AllowedTopologies)
 		check.OptionalEnum(f.At("reclaimPolicy"), class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 		check.OptionalEnum(f.At("volumeBindingMode"), class.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
 	},
@@ -66,13 +69,27 @@ var classKind = registry.Kind[*storagev1.StorageClass]{
 	},
 }
 
+func validateTopologies(f check.Field, terms []corev1.TopologySelectorTerm) {
+	seen := sets.New[string]()
+	check.Each(f, terms, func(f check.Field, term *corev1.TopologySelectorTerm) {
+		f, keys := f.At("matchLabelExpressions"), sets.New[string]()
+		check.Unique(f, seen, fmt.Sprint(term.MatchLabelExpressions))
+		check.Each(f, term.MatchLabelExpressions, func(f check.Field, r *corev1.TopologySelectorLabelRequirement) {
+			f.At("key").Is(r.Key, check.LabelKey)
+			check.Unique(f.At("key"), keys, r.Key)
+			f.At("values").Require(len(r.Values) > 0)
+			check.Distinct(f.At("values"), r.Values)
+		})
+	})
+}
+
 var attributesClassKind = registry.Kind[*storagev1.VolumeAttributesClass]{
 	Resource:      "volumeattributesclasses",
 	ShortNames:    []string{"vac"},
 	ClusterScoped: true,
 	ReturnDeleted: true,
 	Validate: func(f check.Field, class *storagev1.VolumeAttributesClass) {
-		f.At("driverName").Required(class.DriverName, driverName)
+		f.At("driverName").Required(class.DriverName, provisionerName)
 		f.At("parameters").Require(len(class.Parameters) > 0)
 	},
 	ValidateUpdate: func(f check.Field, class, old *storagev1.VolumeAttributesClass) {
@@ -82,100 +99,4 @@ var attributesClassKind = registry.Kind[*storagev1.VolumeAttributesClass]{
 	Row: func(class *storagev1.VolumeAttributesClass) table.Row {
 		return table.Row{table.Name(class), table.Text("DriverName", class.DriverName), table.Age(class)}
 	},
-}
-
-var attachmentKind = registry.Kind[*storagev1.VolumeAttachment]{
-	Resource:          "volumeattachments",
-	ClusterScoped:     true,
-	ReturnDeleted:     true,
-	ConditionalUpdate: true,
-	Validate: func(f check.Field, a *storagev1.VolumeAttachment) {
-		f.At("spec", "attacher").Require(a.Spec.Attacher != "")
-		f.At("spec", "nodeName").Is(a.Spec.NodeName, check.Subdomain)
-		check.OneMember(f.At("spec", "source"), &a.Spec.Source, "source")
-	},
-	ValidateUpdate: func(f check.Field, a, old *storagev1.VolumeAttachment) { f.At("spec").Immutable(a.Spec, old.Spec) },
-	Row: func(a *storagev1.VolumeAttachment) table.Row {
-		return table.Row{
-			table.Name(a), table.Text("Attacher", a.Spec.Attacher), table.Text("PV", ptr.Deref(a.Spec.Source.PersistentVolumeName, "")),
-			table.Text("Node", a.Spec.NodeName), table.Bool("Attached", a.Status.Attached), table.Age(a),
-		}
-	},
-}
-
-var driverKind = registry.Kind[*storagev1.CSIDriver]{
-	Resource:          "csidrivers",
-	ClusterScoped:     true,
-	ReturnDeleted:     true,
-	ConditionalUpdate: true,
-	Default: func(driver *storagev1.CSIDriver) {
-		spec := &driver.Spec
-		registry.DefaultPtr(&spec.AttachRequired, true)
-		registry.DefaultPtr(&spec.FSGroupPolicy, storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy)
-		for _, option := range []**bool{&spec.PodInfoOnMount, &spec.StorageCapacity, &spec.RequiresRepublish, &spec.SELinuxMount} {
-			registry.DefaultPtr(option, false)
-		}
-		if len(spec.VolumeLifecycleModes) == 0 {
-			spec.VolumeLifecycleModes = []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent}
-		}
-	},
-	Validate: func(f check.Field, driver *storagev1.CSIDriver) {
-		check.OptionalEnum(f.At("spec", "fsGroupPolicy"), driver.Spec.FSGroupPolicy, storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy, storagev1.FileFSGroupPolicy, storagev1.NoneFSGroupPolicy)
-		for _, mode := range driver.Spec.VolumeLifecycleModes {
-			check.Enum(f.At("spec", "volumeLifecycleModes"), mode, storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral)
-		}
-	},
-	ValidateUpdate: func(f check.Field, driver, old *storagev1.CSIDriver) {
-		f.At("spec", "attachRequired").Immutable(driver.Spec.AttachRequired, old.Spec.AttachRequired)
-		f.At("spec", "volumeLifecycleModes").Immutable(driver.Spec.VolumeLifecycleModes, old.Spec.VolumeLifecycleModes)
-	},
-	Warn: func(*storagev1.CSIDriver) []string { return []string{"Wherry's nodes do not mount CSI volumes"} },
-	Row: func(driver *storagev1.CSIDriver) table.Row {
-		spec := driver.Spec
-		var audiences, modes []string
-		for _, request := range spec.TokenRequests {
-			audiences = append(audiences, request.Audience)
-		}
-		for _, mode := range spec.VolumeLifecycleModes {
-			modes = append(modes, string(mode))
-		}
-		flag := func(name string, value *bool) table.Cell { return table.Bool(name, ptr.Deref(value, false)) }
-		return table.Row{
-			table.Name(driver), flag("AttachRequired", spec.AttachRequired), flag("PodInfoOnMount", spec.PodInfoOnMount), flag("StorageCapacity", spec.StorageCapacity),
-			table.List("TokenRequests", audiences), flag("RequiresRepublish", spec.RequiresRepublish), table.List("Modes", modes), table.Age(driver),
-		}
-	},
-}
-
-var nodeKind = registry.Kind[*storagev1.CSINode]{
-	Resource:          "csinodes",
-	ClusterScoped:     true,
-	ReturnDeleted:     true,
-	ConditionalUpdate: true,
-	Validate: func(f check.Field, node *storagev1.CSINode) {
-		check.Each(f.At("spec", "drivers"), node.Spec.Drivers, func(f check.Field, driver *storagev1.CSINodeDriver) {
-			f.At("name").Required(driver.Name, driverName)
-			f.At("nodeID").Require(driver.NodeID != "")
-		})
-	},
-	Row: func(node *storagev1.CSINode) table.Row {
-		return table.Row{table.Name(node), table.Number("Drivers", len(node.Spec.Drivers)), table.Age(node)}
-	},
-}
-
-var capacityKind = registry.Kind[*storagev1.CSIStorageCapacity]{
-	Resource:          "csistoragecapacities",
-	ConditionalUpdate: true,
-	Validate: func(f check.Field, c *storagev1.CSIStorageCapacity) {
-		f.At("storageClassName").Is(c.StorageClassName, check.Subdomain)
-		f.At("nodeTopology").Selector(c.NodeTopology)
-		if c.Capacity != nil {
-			f.At("capacity").NonNegativeQuantity(*c.Capacity)
-		}
-	},
-	ValidateUpdate: func(f check.Field, c, old *storagev1.CSIStorageCapacity) {
-		f.At("storageClassName").Immutable(c.StorageClassName, old.StorageClassName)
-		f.At("nodeTopology").Immutable(c.NodeTopology, old.NodeTopology)
-	},
-	Row: func(c *storagev1.CSIStorageCapacity) table.Row { return table.Row{table.Name(c), table.CreatedAt(c)} },
 }

@@ -1,0 +1,215 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+
+	"wherry.dev/wherry/test/lab"
+)
+
+const (
+	namespace  = metav1.NamespaceDefault
+	idleAfter  = 30 * time.Second
+	idleWindow = time.Minute
+	port       = 8080
+)
+
+// A session measures one system.
+type session struct {
+	host   *lab.Host
+	client kubernetes.Interface
+}
+
+func measure(ctx context.Context, host *lab.Host, system system) (f figures, err error) {
+	s := &session{host: host}
+	began := time.Now()
+	if err := system.start(ctx, host); err != nil {
+		return f, err
+	}
+	if err := s.firstPod(ctx); err != nil {
+		return f, fmt.Errorf("first pod: %w", err)
+	}
+	f.firstPod = time.Since(began)
+
+	if err := sleep(ctx, idleAfter-time.Since(began)); err != nil {
+		return f, err
+	}
+	before, err := survey(host, system.programs)
+	if err != nil {
+		return f, err
+	}
+	if err := sleep(ctx, idleWindow); err != nil {
+		return f, err
+	}
+	after, err := survey(host, system.programs)
+	if err != nil {
+		return f, err
+	}
+	f.idle = after.memory
+	f.idleCPU = (after.cpu - before.cpu).Seconds() / idleWindow.Seconds()
+	f.idleWrites = float64(after.written-before.written) * float64(24*time.Hour/idleWindow)
+
+	if f.podReady, err = median(ctx, 9, s.pod); err != nil {
+		return f, fmt.Errorf("pods: %w", err)
+	}
+	if f.deployment, err = median(ctx, 1, s.deployment); err != nil {
+		return f, fmt.Errorf("deployment: %w", err)
+	}
+	if err := sleep(ctx, idleAfter); err != nil {
+		return f, err
+	}
+	everything, err := survey(host, nil)
+	if err != nil {
+		return f, err
+	}
+	f.loaded = everything.memory
+	if f.service, err = median(ctx, 5, s.service); err != nil {
+		return f, fmt.Errorf("services: %w", err)
+	}
+	f.writes, err = median(ctx, 1, s.writes)
+	return f, err
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// median times rounds of an action, with a pause before each so that they do not overlap.
+func median(ctx context.Context, rounds int, act func(ctx context.Context, name string) error) (time.Duration, error) {
+	var times []time.Duration
+	for i := range rounds {
+		if err := sleep(ctx, 2*time.Second); err != nil {
+			return 0, err
+		}
+		began := time.Now()
+		if err := act(ctx, fmt.Sprint("round-", i)); err != nil {
+			return 0, err
+		}
+		times = append(times, time.Since(began))
+	}
+	slices.Sort(times)
+	return times[rounds/2], nil
+}
+
+func template(app string) corev1.PodTemplateSpec {
+	return corev1.PodTemplateSpec{
+		ObjectMeta: metav1.ObjectMeta{Name: app, Labels: map[string]string{"app": app}},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: lab.Image, Command: []string{"httpd", "-f", "-p", fmt.Sprint(port)}}}},
+	}
+}
+
+// firstPod keeps trying, as an impatient user would, until the cluster takes a pod and runs it.
+func (s *session) firstPod(ctx context.Context) error {
+	var last error
+	if wait.PollUntilContextCancel(ctx, 25*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		config, err := s.host.Kubeconfig()
+		if err == nil {
+			s.client, err = kubernetes.NewForConfig(config)
+		}
+		if err == nil {
+			err = s.createPod(ctx, "first")
+		}
+		last = err
+		return err == nil, nil
+	}) != nil {
+		return last
+	}
+	return s.awaitReady(ctx, "first", 1)
+}
+
+func (s *session) createPod(ctx context.Context, name string) error {
+	t := template(name)
+	_, err := s.client.CoreV1().Pods(namespace).Create(ctx, &corev1.Pod{ObjectMeta: t.ObjectMeta, Spec: t.Spec}, metav1.CreateOptions{})
+	return err
+}
+
+func (s *session) awaitReady(ctx context.Context, app string, count int) error {
+	watch, err := s.client.CoreV1().Pods(namespace).Watch(ctx, metav1.ListOptions{LabelSelector: "app=" + app, ResourceVersion: "0"})
+	if err != nil {
+		return err
+	}
+	defer watch.Stop()
+	ready := sets.New[string]()
+	for event := range watch.ResultChan() {
+		pod, ok := event.Object.(*corev1.Pod)
+		if ok && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
+			if ready.Insert(pod.Name); len(ready) == count {
+				return nil
+			}
+		}
+	}
+	return fmt.Errorf("the watch ended with %d of %d pods ready", len(ready), count)
+}
+
+func (s *session) pod(ctx context.Context, name string) error {
+	if err := s.createPod(ctx, name); err != nil {
+		return err
+	}
+	return s.awaitReady(ctx, name, 1)
+}
+
+func (s *session) deployment(ctx context.Context, name string) error {
+	const replicas = 50
+	t := template("many")
+	if _, err := s.client.AppsV1().Deployments(namespace).Create(ctx, &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: t.Labels}, Template: t},
+	}, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	return s.awaitReady(ctx, "many", replicas)
+}
+
+func (s *session) service(ctx context.Context, name string) error {
+	service, err := s.client.CoreV1().Services(namespace).Create(ctx, &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.ServiceSpec{Selector: template("first").Labels, Ports: []corev1.ServicePort{{Port: port}}},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	return wait.PollUntilContextCancel(ctx, 2*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		// Before the rules are in, a packet may simply vanish.
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+		defer cancel()
+		conn, err := s.host.DialContext(ctx, "tcp", net.JoinHostPort(service.Spec.ClusterIP, fmt.Sprint(port)))
+		if err != nil {
+			return false, nil
+		}
+		return true, conn.Close()
+	})
+}
+
+func (s *session) writes(ctx context.Context, _ string) error {
+	const clients, total = 8, 2000
+	group, ctx := errgroup.WithContext(ctx)
+	for client := range clients {
+		group.Go(func() error {
+			for i := range total / clients {
+				if _, err := s.client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{
+					ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("write-%d-%d", client, i)}, Data: map[string]string{"key": "value"},
+				}, metav1.CreateOptions{}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
