@@ -7,17 +7,26 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"wherry.dev/wherry/controllers/autoscaler"
 	"wherry.dev/wherry/controllers/certificates"
 	"wherry.dev/wherry/controllers/clusterrole"
+	"wherry.dev/wherry/controllers/cronjob"
+	"wherry.dev/wherry/controllers/daemonset"
 	"wherry.dev/wherry/controllers/deployment"
+	"wherry.dev/wherry/controllers/disruption"
 	"wherry.dev/wherry/controllers/endpoints"
 	"wherry.dev/wherry/controllers/garbage"
 	"wherry.dev/wherry/controllers/internal/control"
+	"wherry.dev/wherry/controllers/job"
 	"wherry.dev/wherry/controllers/namespace"
 	"wherry.dev/wherry/controllers/node"
+	"wherry.dev/wherry/controllers/podgc"
 	"wherry.dev/wherry/controllers/replicaset"
+	"wherry.dev/wherry/controllers/resourcequota"
 	"wherry.dev/wherry/controllers/scheduler"
+	"wherry.dev/wherry/controllers/statefulset"
 	"wherry.dev/wherry/controllers/tokensecret"
+	"wherry.dev/wherry/controllers/volume"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/pki"
 )
@@ -43,8 +52,16 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 
 	replicaset.Add(m)
 	deployment.Add(m)
+	statefulset.Add(m)
+	daemonset.Add(m)
+	job.Add(m)
+	cronjob.Add(m)
+	autoscaler.Add(m)
+	disruption.Add(m)
+	podgc.Add(m)
 
 	endpoints.Add(m)
+	volume.Add(m)
 
 	node.AddRanges(m, opts.Network.PodCIDR)
 	node.AddLifecycle(m)
@@ -52,6 +69,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 
 	namespace.AddContents(m)
 	namespace.AddDeletion(m)
+	resourcequota.Add(m)
 	garbage.Add(m)
 
 	clusterrole.Add(m)

@@ -1,7 +1,6 @@
 package controllers_test
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -112,7 +111,7 @@ spec:
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]`), definition))
 	s.must(s.api.Create(s.Context(), definition))
 	change(widget)
-	awaitEqual(s, "<nil>", func() string { return fmt.Sprint(s.api.Create(s.Context(), widget)) })
+	s.eventually(func() string { return complaint(s.api.Create(s.Context(), widget)) })
 	return definition, widget
 }
 

@@ -21,10 +21,12 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
 
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/nodeagent/docker"
 	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/eviction"
 	"wherry.dev/wherry/nodeagent/images"
+	"wherry.dev/wherry/nodeagent/localvolume"
 	"wherry.dev/wherry/nodeagent/network"
 	"wherry.dev/wherry/nodeagent/node"
 	"wherry.dev/wherry/nodeagent/pods"
@@ -152,6 +154,7 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 	}
 	a.spawn(ctx, (&node.Heartbeat{Client: a.api.leases, Node: a.node.Current}).Run)
 	a.spawn(ctx, a.newEviction().Run)
+	a.spawn(ctx, (&localvolume.Keeper{Dir: filepath.Join(a.DataDir, volumesDir), NodeName: a.NodeName, Client: a.api.CoreV1()}).Run)
 	defer objects.Wait()
 	return a.pods.Run(ctx)
 }
@@ -184,7 +187,8 @@ func (a *agent) newNode() error {
 	}
 	host := node.Host{
 		Name: a.NodeName, IP: a.NodeIP, Version: a.Version, Labels: a.Labels,
-		Engine: func() engine.Info { return *a.info.Load() },
+		Annotations: map[string]string{cluster.VolumesDirAnnotation: filepath.Join(a.DataDir, volumesDir)},
+		Engine:      func() engine.Info { return *a.info.Load() },
 	}
 	if addr, ok := a.Listener.Addr().(*net.TCPAddr); ok {
 		host.Port = int32(addr.Port)

@@ -21,6 +21,7 @@ import (
 // The contents of the agent's folder.
 const (
 	podsDir      = "pods"
+	volumesDir   = "volumes"
 	seccompDir   = "seccomp"
 	imagesFile   = "images.json"
 	identityFile = "id"

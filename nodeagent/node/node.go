@@ -161,7 +161,7 @@ func (k *Keeper) sync(ctx context.Context) error {
 		// An administrator removed the node, and it would be no use if that undid itself.
 		return errors.New("the Node was deleted: restart Wherry on this host to register it again")
 	} else if apierrors.IsNotFound(err) {
-		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: k.Host.Name, Labels: k.Host.labels()}}
+		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: k.Host.Name, Labels: k.Host.labels(), Annotations: k.Host.Annotations}}
 		node.Status = k.Host.status(node.Status, h, time.Now())
 		node, err = k.Client.Create(ctx, node, metav1.CreateOptions{})
 	}
@@ -174,7 +174,10 @@ func (k *Keeper) sync(ctx context.Context) error {
 		for key, value := range k.Host.labels() {
 			metav1.SetMetaDataLabel(&next.ObjectMeta, key, value)
 		}
-		if !maps.Equal(next.Labels, node.Labels) {
+		for key, value := range k.Host.Annotations {
+			metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
+		}
+		if !maps.Equal(next.Labels, node.Labels) || !maps.Equal(next.Annotations, node.Annotations) {
 			if node, err = k.Client.Update(ctx, next, metav1.UpdateOptions{}); err != nil {
 				return fmt.Errorf("labelling the node: %w", err)
 			}

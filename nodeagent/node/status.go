@@ -22,6 +22,8 @@ type Host struct {
 	Port    int32
 	Version string
 	Labels  map[string]string
+	// Annotations are set along with the labels.
+	Annotations map[string]string
 	// Capacity is all that the host has, and Reserved the part of it that is not for pods.
 	Capacity, Reserved corev1.ResourceList
 	// Engine returns the latest description of the container engine, which may be upgraded under the agent.

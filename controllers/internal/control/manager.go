@@ -15,6 +15,7 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -121,7 +122,7 @@ func (m *Manager) Run(ctx context.Context, onReady func()) error {
 	if err != nil {
 		return err
 	}
-	m.events.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: core.Events("")})
+	m.events.StartRecordingToSink(eventSink{&corev1client.EventSinkImpl{Interface: core.Events("")}})
 	m.followKinds()
 	m.Go(func(context.Context) error {
 		if onReady != nil {
@@ -153,6 +154,17 @@ func (m *Manager) Check(doing string, err error) {
 	if err != nil {
 		m.setupErr = errors.Join(m.setupErr, fmt.Errorf("%s: %w", doing, err))
 	}
+}
+
+// eventSink drops, without a line in the log, an Event whose namespace has gone in the meantime.
+type eventSink struct{ record.EventSink }
+
+func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
+	created, err := s.EventSink.Create(event)
+	if apierrors.IsNotFound(err) {
+		return event, nil
+	}
+	return created, err
 }
 
 // promptCache learns that it is full without the library's 100 ms poll.

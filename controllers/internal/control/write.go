@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	maxPrefix    = 58
-	suffixLength = 5
+	// MaxNamePrefix is how much of a generateName is kept.
+	MaxNamePrefix = 58
+	suffixLength  = 5
 	// parallelWrites bounds the requests that one pass has in flight.
 	parallelWrites = 16
 )
@@ -28,7 +29,7 @@ const (
 func (m *Manager) Create(ctx context.Context, obj client.Object) error {
 	if prefix := obj.GetGenerateName(); obj.GetName() == "" {
 		// With a name of our own choosing, we can ask what became of a request whose reply was lost.
-		obj.SetName(prefix[:min(len(prefix), maxPrefix)] + rand.String(suffixLength))
+		obj.SetName(prefix[:min(len(prefix), MaxNamePrefix)] + rand.String(suffixLength))
 	}
 	return m.settle(ctx, obj, m.Live.Create(ctx, obj))
 }
