@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"wherry.dev/wherry/controllers/autoscaler"
+	"wherry.dev/wherry/controllers/admissionpolicy"
 	"wherry.dev/wherry/controllers/certificates"
 	"wherry.dev/wherry/controllers/clusterrole"
 	"wherry.dev/wherry/controllers/cronjob"
@@ -73,6 +74,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	garbage.Add(m)
 
 	clusterrole.Add(m)
+	admissionpolicy.Add(m)
 	certificates.Add(m, opts.Authority)
 	tokensecret.Add(m, opts.IssueToken, config.CAData)
 	return m.Run(ctx, opts.OnReady)
