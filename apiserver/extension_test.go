@@ -110,6 +110,13 @@ func awaitAdmission(t *testing.T, ns, name, mention string) {
 	})
 }
 
+// webhookFor configures a server as the webhook for the ConfigMaps of a namespace.
+func webhookFor(ns string, server *httptest.Server, path string) string {
+	ca := base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
+	return fmt.Sprintf(`{metadata: {name: %s}, webhooks: [{name: a.b.example, admissionReviewVersions: [v1], sideEffects: None, timeoutSeconds: 30,
+  clientConfig: {url: "%s/%s", caBundle: %s}, %s}]}`, ns, server.URL, path, ca, only(ns, "rules"))
+}
+
 func TestWebhooksMutateAndRefuse(t *testing.T) {
 	ns := newNamespace(t)
 	hook := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -128,11 +135,8 @@ func TestWebhooksMutateAndRefuse(t *testing.T) {
 		_ = json.NewEncoder(w).Encode(review)
 	}))
 	defer hook.Close()
-	ca := base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: hook.Certificate().Raw}))
 	for _, kind := range []string{"mutating", "validating"} {
-		post(t, admissionAPI+kind+"webhookconfigurations", fmt.Sprintf(
-			`{metadata: {name: %s}, webhooks: [{name: a.b.example, admissionReviewVersions: [v1], sideEffects: None, clientConfig: {url: "%s/%s", caBundle: %s}, %s}]}`,
-			ns, hook.URL, kind, ca, only(ns, "rules"))).want(t, http.StatusCreated)
+		post(t, admissionAPI+kind+"webhookconfigurations", webhookFor(ns, hook, kind)).want(t, http.StatusCreated)
 	}
 	awaitAdmission(t, ns, "good", "the-webhook")
 	awaitAdmission(t, ns, "bad", "not that name")
@@ -152,4 +156,12 @@ func TestPoliciesMutateAndRefuse(t *testing.T) {
 	}
 	awaitAdmission(t, ns, "good", "the-policy")
 	awaitAdmission(t, ns, "bad", "not that name")
+}
+
+func TestAPolicyIsTypeChecked(t *testing.T) {
+	ns := newNamespace(t)
+	post(t, admissionAPI+"validatingadmissionpolicies", "{metadata: {name: "+ns+"}, spec: {matchConstraints: {"+only(ns, "resourceRules")+`}, validations: [{expression: "object.dta.size() > 0"}]}}`).want(t, http.StatusCreated)
+	eventually(t, "the status names the mistake", func() bool {
+		return strings.Contains(fetch(t, admissionAPI+"validatingadmissionpolicies/"+ns).body, "undefined field 'dta'")
+	})
 }

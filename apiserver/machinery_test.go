@@ -265,3 +265,21 @@ func TestEveryGroupVersionIsDescribed(t *testing.T) {
 		t.Errorf("the version is %s", version)
 	}
 }
+
+func TestBookmarksGoOnlyToThoseWhoAllowThem(t *testing.T) {
+	ns := newNamespace(t)
+	plain := ok(admin.CoreV1().LimitRanges(ns).Watch(t.Context(), metav1.ListOptions{}))(t)
+	defer plain.Stop()
+	// A consistent read from a cache that is behind asks etcd for progress.
+	for range 8 {
+		t.Cleanup(ok(admin.AppsV1().ControllerRevisions(ns).Watch(t.Context(), metav1.ListOptions{}))(t).Stop)
+	}
+	for i := range 10 {
+		ok(admin.CoreV1().Secrets(ns).Create(t.Context(), &corev1.Secret{ObjectMeta: named(fmt.Sprint("s", i))}, create))(t)
+		ok(admin.AppsV1().ControllerRevisions(ns).List(t.Context(), metav1.ListOptions{}))(t)
+	}
+	ok(admin.CoreV1().LimitRanges(ns).Create(t.Context(), &corev1.LimitRange{ObjectMeta: named("a")}, create))(t)
+	if got := next(t, plain); got != "ADDED a" {
+		t.Errorf("the first event is %s", got)
+	}
+}

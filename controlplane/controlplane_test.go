@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -99,4 +100,21 @@ func TestDamageIsReportedAndNeverReplacedByAnEmptyCluster(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A rotation drops the store's history, as compaction does in time.
+func TestAVersionFromDroppedHistoryIsGone(t *testing.T) {
+	t.Parallel()
+	withSecrets(t, usedFolder(t), func(secrets corev1client.SecretInterface) {
+		_, err := secrets.List(t.Context(), metav1.ListOptions{ResourceVersion: "2", ResourceVersionMatch: metav1.ResourceVersionMatchExact})
+		if !apierrors.IsResourceExpired(err) {
+			t.Errorf("a list: got %v", err)
+		}
+		watch, err := secrets.Watch(t.Context(), metav1.ListOptions{ResourceVersion: "2"})
+		must(t, err)
+		defer watch.Stop()
+		if err := apierrors.FromObject((<-watch.ResultChan()).Object); !apierrors.IsResourceExpired(err) {
+			t.Errorf("a watch: got %v", err)
+		}
+	}, wherrytest.WithControlPlane(func(o *controlplane.Options) { o.RotateEncryptionKey = true }))
 }

@@ -3,9 +3,11 @@ package controlplane
 import (
 	"context"
 	"errors"
+	"expvar"
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -14,6 +16,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -50,9 +53,8 @@ func etcdConfig(dir string, log klog.Logger) *embed.Config {
 	config.BackendBatchInterval = 5 * time.Second
 	config.AuthToken = ""
 	config.WatchProgressNotifyInterval = time.Minute
-	// The log since the last snapshot is replayed at start, and the catch-up entries stay in memory. There
-	// must be more of those: raft panics if it campaigns just as etcd drops entries that were replayed.
-	config.SnapshotCount, config.SnapshotCatchUpEntries = 500, 1200
+	// The log since the last snapshot is replayed at start, and the catch-up entries stay in memory.
+	config.SnapshotCount, config.SnapshotCatchUpEntries = 500, 1000
 	config.MaxWalFiles, config.MaxSnapFiles = 2, 2
 	config.MaxRequestBytes = store.MaxObjectBytes
 	// A Service claims its node ports in one transaction.
@@ -60,7 +62,12 @@ func etcdConfig(dir string, log klog.Logger) *embed.Config {
 	return config
 }
 
+// starting lets one member of a process start at a time, since raft's status is published only for the latest.
+var starting sync.Mutex
+
 func startEtcd(ctx context.Context, dir *datadir.Dir) (_ *etcd, err error) {
+	starting.Lock()
+	defer starting.Unlock()
 	// etcd panics on many kinds of damage.
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -97,8 +104,7 @@ func checkDatabase(path string) error {
 }
 
 // elect waits until the only member leads. Left alone, it would first sit out an election timeout, so
-// it is sent the message that makes a follower campaign at once. Raft ignores that until the member
-// has replayed its log.
+// it is sent the message that makes a follower campaign at once.
 func elect(ctx context.Context, server *etcdserver.EtcdServer) error {
 	self := uint64(server.MemberID())
 	retry := time.NewTicker(2 * time.Millisecond)
@@ -112,7 +118,7 @@ func elect(ctx context.Context, server *etcdserver.EtcdServer) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-retry.C:
-			if server.AppliedIndex() == 0 || server.Lead() == self {
+			if server.Lead() == self || !replayed(server) {
 				continue
 			}
 			// A new leader looks for the term in the database, before the open batch would put it there.
@@ -122,6 +128,13 @@ func elect(ctx context.Context, server *etcdserver.EtcdServer) error {
 			}
 		}
 	}
+}
+
+// replayed reports whether both etcd and raft are through with the log. Raft panics if it campaigns after
+// etcd has dropped replayed entries but before it has heard that they were applied.
+func replayed(server *etcdserver.EtcdServer) bool {
+	status := expvar.Get("raft.status").(expvar.Func).Value().(raft.Status)
+	return status.Applied > 0 && status.Applied == status.GetCommit() && server.AppliedIndex() >= status.Applied
 }
 
 func (e *etcd) stop() {

@@ -38,6 +38,7 @@ var (
 		rule("node.k8s.io", "runtimeclasses", "get list watch"),
 		rule("", "nodes", "create"),
 		rule("", "events", "create update patch"),
+		rule("events.k8s.io", "events", "create update patch"),
 		rule("authentication.k8s.io", "tokenreviews", "create"),
 		rule("authorization.k8s.io", "subjectaccessreviews", "create"),
 		rule("certificates.k8s.io", "certificatesigningrequests", "create get list watch"),

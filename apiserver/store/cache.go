@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"google.golang.org/grpc/metadata"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
@@ -68,7 +69,9 @@ func (c *onDemandCache) Watch(ctx context.Context, key string, opts storage.List
 		return active.Watch(ctx, key, opts)
 	}
 	opts.ProgressNotify = opts.Predicate.AllowWatchBookmarks
-	source, err := c.Interface.Watch(ctx, key, opts)
+	// Watches with the same metadata share a stream. On the caches' stream, each request for progress that
+	// one of them makes would send every client a bookmark, even those that have not allowed them.
+	source, err := c.Interface.Watch(metadata.AppendToOutgoingContext(ctx, "source", "client"), key, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -17,7 +17,7 @@ import (
 // bindFlags makes a flag for each field of c, and sets the field to its default.
 func bindFlags(flags *pflag.FlagSet, c *config.Config) {
 	flags.StringVar(&c.DataDir, "data-dir", defaultDataDir(), "folder for all of the cluster's data")
-	flags.IntVarP(&c.Verbosity, "verbosity", "v", 0, "0 logs only trouble; each step up logs more")
+	flags.IntVarP(&c.Verbosity, "verbosity", "v", 0, "0 logs only trouble; each step up to 6 logs more")
 
 	flags.TextVar(&c.BindAddress, "bind-address", c.BindAddress, "`address` on which the API listens (default all)")
 	flags.Uint16Var(&c.Port, "port", 6443, "port on which the API listens")

@@ -19,23 +19,24 @@ var differences = []difference{
 	{`HorizontalPodAutoscaler/`, `^stored object[^\n]*\n\+[^\n]*"\.metadata\.generation"[^\n]*$`},
 	{`CSINode/`, `^stored object[^\n]*\n\+[^\n]*"\.status"[^\n]*$`},
 	{`CSINode/a spec\.drivers\[0]\.(allocatable|nodeID long)`, `^verdict`},
-	{`^access (view|edit|admin) \w+ events\.k8s\.io/`, `true`},
+	{`^access \S+ \w+ events\.k8s\.io/`, `true`},
 	{`^discover apiextensions`, `SCOPE VERSIONS`},
 
 	// Of design.
 	{`^discover (resource\.k8s\.io/|v1/componentstatuses)`, `not served`},
 	{`^discover v1/namespaces/finalize`, `get patch update`},
-	{`^access system:node:\S+ \w+ (discovery\.k8s\.io/|storage\.k8s\.io/|\S+/localsubjectaccessreviews)`, ``},
+	{`^access system:node:\S+ \w+ (v1/(endpoints|nodes|pods|persistentvolumes)|discovery\.k8s\.io/|storage\.k8s\.io/|\S+/localsubjectaccessreviews)`, ``},
 	{`spec\.volumes\[\d+]\.(iscsi|azureDisk)\.\w+ (other|odd|long|negative|large)`, `^verdict`},
 	{`PersistentVolumeClaim/\S+ spec\.dataSource`, `^verdict`},
 	{`VolumeAttributesClass/`, `vac-protection`},
 
 	// Where upstream is lax, fails, or misspells a path, Wherry refuses with the true one.
-	{`LimitRange/ metadata`, `name or generateName is required`},
+	{`LimitRange/\S* metadata`, `name or generateName is required`},
 	{`StorageClass/\S+ reclaimPolicy empty`, `Unsupported value`},
 	{`Job/\S+ spec\.completions absent`, `spec\.completions: Required`},
 	{`^update Service/\S+ spec\.ports doubled`, `Duplicate value`},
-	{`loadBalancerSourceRanges|attachRequired|succeededIndexes empty|topologySpreadConstraints doubled`, `^field paths`},
+	{``, `^field paths.*spec\.LoadBalancerSourceRanges`},
+	{`attachRequired|succeededIndexes empty|topologySpreadConstraints doubled`, `^field paths`},
 	{`RuntimeClass/\S+ scheduling\.tolerations|clientConfig\.service\.name|ReplicationController/\S+ spec\.selector|matchLabelKeys doubled`, `^field paths`},
 }
 

@@ -73,7 +73,7 @@ func TestASecretIsNowhereOnDiskOrInTheOpen(t *testing.T) {
 	t.Parallel()
 	const secret = "correct-horse-battery"
 	c := ownHost(t)
-	c.up(t, "--verbosity=4")
+	c.up(t, "--verbosity=10")
 	n := c.namespace(t)
 	n.kubectl("create", "secret", "generic", "password", "--from-literal=password="+secret)
 	n.apply(`

@@ -70,7 +70,8 @@ var classKind = registry.Kind[*storagev1.StorageClass]{
 }
 
 func validateTopologies(f check.Field, terms []corev1.TopologySelectorTerm) {
-	seen := sets.New[string]()
+	// A term without expressions counts as a repeat of no constraint at all.
+	seen := sets.New("[]")
 	check.Each(f, terms, func(f check.Field, term *corev1.TopologySelectorTerm) {
 		f, keys := f.At("matchLabelExpressions"), sets.New[string]()
 		check.Unique(f, seen, fmt.Sprint(term.MatchLabelExpressions))

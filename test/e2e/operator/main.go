@@ -32,8 +32,8 @@ func main() {
 	}
 }
 
-func newGreeting() *metav1.PartialObjectMetadata {
-	greeting := &metav1.PartialObjectMetadata{}
+func newGreeting() *unstructured.Unstructured {
+	greeting := &unstructured.Unstructured{}
 	greeting.SetGroupVersionKind(schema.GroupVersionKind{Group: "operator.example", Version: "v1", Kind: "Greeting"})
 	return greeting
 }
