@@ -35,7 +35,7 @@ const (
 )
 
 // shared is the cluster of every test that needs no more than a namespace.
-var shared *rest.Config
+var shared *wherrytest.Cluster
 
 func TestMain(m *testing.M) {
 	flag.Parse()
@@ -43,13 +43,13 @@ func TestMain(m *testing.M) {
 	if testing.Verbose() {
 		log = funcr.New(func(_, args string) { fmt.Println(args) }, funcr.Options{})
 	}
-	cluster, err := wherrytest.New(context.Background(), wherrytest.WithNodes(sharedNodes), wherrytest.WithLogger(log))
+	var err error
+	shared, err = wherrytest.New(context.Background(), wherrytest.WithNodes(sharedNodes), wherrytest.WithLogger(log))
 	if err != nil {
 		panic(err)
 	}
-	shared = cluster.Config
 	code := m.Run()
-	if err := cluster.Stop(); err != nil {
+	if err := shared.Stop(); err != nil {
 		panic(err)
 	}
 	os.Exit(code)
@@ -64,7 +64,7 @@ type space struct {
 
 func newSpace(t *testing.T) space {
 	t.Parallel()
-	return newSpaceIn(t, shared)
+	return newSpaceIn(t, shared.Config)
 }
 
 func newSpaceIn(t *testing.T, config *rest.Config) space {

@@ -6,6 +6,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"wherry.dev/wherry/internal/cluster"
 )
 
 const podWithClaim = "spec: {containers: [{name: main, image: web}], volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}"
@@ -83,4 +87,29 @@ func TestEphemeralVolumeLivesAsLongAsItsPod(t *testing.T) {
 	volume := await(s, "user-tmp", "to be bound", isBound).Spec.VolumeName
 	s.delete(pod)
 	awaitGone[*corev1.PersistentVolume](s, volume)
+}
+
+func TestNodeMayOnlyMarkItsOwnVolumes(t *testing.T) {
+	s := newSpace(t)
+	config, err := shared.ConfigFor(cluster.NodeUserPrefix+"node-1", "system:nodes")
+	s.must(err)
+	volumes := corev1client.NewForConfigOrDie(config).PersistentVolumes()
+	for selector, want := range map[string]bool{"wherry.dev/node=node-1": true, "wherry.dev/node=node-2": false, "wherry.dev/node!=node-1": false, "": false} {
+		if _, err := volumes.List(t.Context(), metav1.ListOptions{LabelSelector: selector}); (err == nil) != want {
+			t.Errorf("listing %q: got %v", selector, err)
+		}
+	}
+	update := func(node, suffix string, change func(*corev1.PersistentVolume)) error {
+		create[*corev1.PersistentVolume](s, s.name+suffix, `{metadata: {labels: {wherry.dev/node: %s}},
+  spec: {storageClassName: none, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /srv}}}`, node)
+		v := await(s, s.name+suffix, "to settle", func(v *corev1.PersistentVolume) bool { return v.Status.Phase == corev1.VolumeAvailable })
+		change(v)
+		_, err := volumes.Update(t.Context(), v, metav1.UpdateOptions{})
+		return err
+	}
+	mark := func(v *corev1.PersistentVolume) { v.Finalizers = append(v.Finalizers, cluster.FolderFinalizer) }
+	s.must(update("node-1", "a", mark))
+	s.wantRefusal(update("node-2", "b", mark), "forbidden")
+	s.wantRefusal(update("node-1", "c", func(v *corev1.PersistentVolume) { v.Finalizers = nil }), "can only change")
+	s.wantRefusal(update("node-1", "d", func(v *corev1.PersistentVolume) { v.Spec.StorageClassName = "local" }), "can only change")
 }

@@ -16,7 +16,6 @@ import (
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"wherry.dev/wherry/controllers/internal/control"
-	"wherry.dev/wherry/controllers/internal/scale"
 )
 
 // A gauge reads the three metrics APIs for one workload.
@@ -74,7 +73,7 @@ func (g gauge) read(ctx context.Context, spec autoscalingv2.MetricSpec) (r readi
 func (g gauge) resource(ctx context.Context, name corev1.ResourceName, container string, target autoscalingv2.MetricTarget) (int32, autoscalingv2.MetricValueStatus, error) {
 	var list metricsv1beta1.PodMetricsList
 	request := g.api.Get().AbsPath("/apis/metrics.k8s.io/v1beta1").Namespace(g.namespace).Resource("pods").Param("labelSelector", g.selector)
-	if err := scale.Decode(ctx, request, &list); err != nil {
+	if err := control.Decode(ctx, request, &list); err != nil {
 		return 0, autoscalingv2.MetricValueStatus{}, err
 	}
 	samples := map[string]podSample{}
@@ -146,7 +145,7 @@ func (g gauge) custom(ctx context.Context, resource, name string, metric autosca
 		if name == "*" {
 			request.Param("labelSelector", g.selector)
 		}
-		if err = scale.Decode(ctx, withSelector(request, "metricLabelSelector", metric.Selector), &list); !apierrors.IsNotFound(err) {
+		if err = control.Decode(ctx, withSelector(request, "metricLabelSelector", metric.Selector), &list); !apierrors.IsNotFound(err) {
 			break
 		}
 	}
@@ -156,7 +155,7 @@ func (g gauge) custom(ctx context.Context, resource, name string, metric autosca
 func (g gauge) external(ctx context.Context, spec *autoscalingv2.ExternalMetricSource) (int32, autoscalingv2.MetricValueStatus, error) {
 	var list values
 	request := g.api.Get().AbsPath("/apis/external.metrics.k8s.io/v1beta1").Namespace(g.namespace).Resource(spec.Metric.Name)
-	err := scale.Decode(ctx, withSelector(request, "labelSelector", spec.Metric.Selector), &list)
+	err := control.Decode(ctx, withSelector(request, "labelSelector", spec.Metric.Selector), &list)
 	return g.sum(list, err, spec.Target)
 }
 

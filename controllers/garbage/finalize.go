@@ -2,6 +2,7 @@ package garbage
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -21,6 +22,9 @@ import (
 // orphan frees an owner's dependents and then lets it go. A dependent that we missed would be collected,
 // so every known kind must answer.
 func (g *collector) orphan(ctx context.Context, kind control.Kind, owner client.Object) error {
+	if err := g.m.CheckDefinitions(ctx); err != nil {
+		return errors.Join(err, g.m.Kinds.Refresh())
+	}
 	if err := g.liveDependents(ctx, owner, func(kind control.Kind, dependent client.Object) error {
 		control.Disown(dependent, owner)
 		return g.patch(ctx, kind, dependent, "ownerReferences", dependent.GetOwnerReferences())

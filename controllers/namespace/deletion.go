@@ -55,7 +55,7 @@ func (d *deleter) reconcile(ctx context.Context, ns *corev1.Namespace) (time.Dur
 	if err := d.m.Live.Get(ctx, control.KeyOf(ns), &live); err != nil || live.UID != ns.UID {
 		return 0, client.IgnoreNotFound(err)
 	}
-	discoveryErr := d.m.Kinds.Refresh()
+	discoveryErr := errors.Join(d.m.Kinds.Refresh(), d.m.CheckDefinitions(ctx))
 	left := &leftovers{resources: map[string]int{}, finalizers: map[string]int{}}
 	deleteErr := d.empty(ctx, ns.Name, left)
 	if discoveryErr == nil && deleteErr == nil && len(left.resources) == 0 {

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,8 +13,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/rest"
@@ -97,6 +102,45 @@ func (k *Kinds) Refresh() error {
 	}
 	k.known.Store(&known)
 	return err
+}
+
+// CheckDefinitions fails if the last Refresh missed a custom kind. Discovery shows one a moment after it is
+// served, and after a restart, and does not say that anything is missing.
+func (m *Manager) CheckDefinitions(ctx context.Context) error {
+	version := apiextensionsv1.SchemeGroupVersion
+	all, err := m.Metadata.Resource(version.WithResource("customresourcedefinitions")).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("listing custom kinds: %w", err)
+	}
+	known := sets.New[string]()
+	for _, kind := range m.Kinds.All() {
+		known.Insert(kind.Resource.GroupResource().String())
+	}
+	for _, item := range all.Items {
+		if known.Has(item.Name) || item.DeletionTimestamp != nil {
+			continue
+		}
+		var crd apiextensionsv1.CustomResourceDefinition
+		request := m.Kinds.Discovery.RESTClient().Get().AbsPath("/apis", version.String()).Resource("customresourcedefinitions").Name(item.Name)
+		if err := Decode(ctx, request, &crd); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("reading the custom kind %s: %w", item.Name, err)
+		}
+		if apihelpers.IsCRDConditionTrue(&crd, apiextensionsv1.Established) &&
+			slices.ContainsFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Served }) {
+			return fmt.Errorf("discovery does not list %s yet", item.Name)
+		}
+	}
+	return nil
+}
+
+// Decode sends a request and reads its answer as JSON, whatever kind that claims to be.
+func Decode(ctx context.Context, r *rest.Request, into any) error {
+	result := r.SetHeader("Accept", "application/json").Do(ctx)
+	body, err := result.Raw()
+	if err != nil {
+		return result.Error()
+	}
+	return json.Unmarshal(body, into)
 }
 
 // discoveryLag holds the pauses between looks at discovery after a change, which it shows a little late.

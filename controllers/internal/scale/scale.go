@@ -3,7 +3,6 @@ package scale
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
@@ -36,7 +35,7 @@ func Get(ctx context.Context, m *control.Manager, t Target) (*autoscalingv1.Scal
 		return nil, err
 	}
 	var scale autoscalingv1.Scale
-	return &scale, Decode(ctx, r, &scale)
+	return &scale, control.Decode(ctx, r, &scale)
 }
 
 // Set resizes a target, provided that it still has the size that was read.
@@ -46,14 +45,4 @@ func Set(ctx context.Context, m *control.Manager, t Target, from, to int32) erro
 		return err
 	}
 	return r.Body(fmt.Appendf(nil, `[{"op":"test","path":"/spec/replicas","value":%d},{"op":"add","path":"/spec/replicas","value":%d}]`, from, to)).Do(ctx).Error()
-}
-
-// Decode sends a request and reads its answer as JSON, whatever kind that claims to be.
-func Decode(ctx context.Context, r *rest.Request, into any) error {
-	result := r.SetHeader("Accept", "application/json").Do(ctx)
-	body, err := result.Raw()
-	if err != nil {
-		return result.Error()
-	}
-	return json.Unmarshal(body, into)
 }
