@@ -152,7 +152,7 @@ func (s *starter) run(ctx context.Context) error {
 }
 
 func (s *starter) create(ctx context.Context) error {
-	if refusals := podspec.ContainerRefusals(s.pod, s.container, s.w.Manager.Features); len(refusals) > 0 {
+	if refusals := podspec.ContainerRefusals(s.pod, s.container, s.w.Features); len(refusals) > 0 {
 		return s.trouble(reasonConfigError, errors.New(refusals[0].String()))
 	}
 	// The two wait on different things: the API and a registry.
@@ -263,7 +263,7 @@ func (s *starter) spec(ctx context.Context) (spec engine.Spec, _ error) {
 	}
 	files, err := s.files(spec)
 	if err == nil {
-		spec.Mounts, err = w.volumes.Mounts(c.Container, env, w.Manager.Features, files)
+		spec.Mounts, err = w.volumes.Mounts(c.Container, env, w.Features, files)
 	}
 	return spec, err
 }

@@ -87,7 +87,7 @@ func (m *Manager) newWorker(ctx context.Context, pod *corev1.Pod) *worker {
 		w.wake()
 	})
 	w.volumes = &volume.Set{Dir: w.dir.volumes(), Client: m.Client, Objects: w.objects, Allocatable: m.allocatable}
-	w.HostIP, w.StartTime, w.report.Features = m.NodeIP, m.Clock.Now(), m.Features
+	w.HostIP, w.StartTime, w.Features = m.NodeIP, m.Clock.Now(), m.Features
 	w.PodIP, _ = netip.ParseAddr(pod.Status.PodIP)
 	if pod.Spec.HostNetwork {
 		w.PodIP = m.NodeIP

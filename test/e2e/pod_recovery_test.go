@@ -180,3 +180,23 @@ volumes: [{name: c, configMap: {name: c}}, {name: disk, emptyDir: {}}, `+volume+
 	p.gone(web)
 	p.equal("another's container runs", p.sh(`docker inspect -f '{{.State.Running}}' "$1"`, stranger), "true")
 }
+
+func TestPodThatUsesMostIsEvictedUnderPressure(t *testing.T) {
+	t.Parallel()
+	c := ownHost(t)
+	c.up(t, "--evict-below", "memory=100Ti")
+	p := podTestIn(c.namespace(t))
+	p.eventually("the node reports pressure", func() (bool, string) {
+		said := p.space.kubectl("get", "nodes", "-o", `jsonpath={..conditions[?(@.type=="MemoryPressure")].status}`)
+		return said == "True", said
+	})
+	p.create("best-effort", `containers: [{name: app}]`)
+	p.contains("the rejection", p.finished("best-effort").Status.Message, "MemoryPressure")
+
+	p.create("small", `containers: [{name: app, resources: {requests: {cpu: 1m}}}]`)
+	p.create("large", `containers: [{name: app, args: ['dd if=/dev/zero of=/dev/shm/f bs=1M count=40; IDLE'], resources: {requests: {cpu: 1m}}}]`)
+	large := p.finished("large")
+	p.contains("the status", large.Status.Reason+large.Status.Message, "Evicted", "low on resource: memory")
+	p.equal("the disruption", podCondition(large, corev1.DisruptionTarget).Reason, corev1.PodReasonTerminationByKubelet)
+	p.ready("small")
+}
