@@ -58,8 +58,8 @@ func (r *reconciler) reconcile(ctx context.Context, ds *appsv1.DaemonSet) (time.
 	if err != nil {
 		return 0, fmt.Errorf("recording the revision: %w", err)
 	}
-	hash, nodes := h.Latest.Labels[appsv1.ControllerRevisionHashLabelKey], r.nodes.All()
-	p := decide(observe(ds, hash, nodes, owned, r.m.Clock.Now()))
+	hash, nodes, now := h.Latest.Labels[appsv1.ControllerRevisionHashLabelKey], r.nodes.All(), r.m.Clock.Now()
+	p := decide(observe(ds, hash, nodes, owned, now))
 	fresh := make([]*corev1.Pod, len(p.Create))
 	for i, node := range p.Create {
 		fresh[i] = newPod(ds, hash, node)
@@ -67,7 +67,7 @@ func (r *reconciler) reconcile(ctx context.Context, ds *appsv1.DaemonSet) (time.
 	applyErr := errors.Join(r.pods.Create(ctx, ds, fresh), r.pods.Delete(ctx, ds, p.Delete))
 
 	owned = r.family.Children(ds)
-	seen, inUse := observe(ds, hash, nodes, owned, r.m.Clock.Now()), sets.New[string]()
+	seen, inUse := observe(ds, hash, nodes, owned, now), sets.New[string]()
 	for _, pod := range owned {
 		inUse.Insert(hashOf(pod))
 	}

@@ -13,9 +13,6 @@ import (
 	"wherry.dev/wherry/controllers/internal/pods"
 )
 
-// shortestLife paces the replacement of a pod that its node turns away at once.
-const shortestLife = 10 * time.Second
-
 type observed struct {
 	*appsv1.DaemonSet
 	posts []*post
@@ -85,7 +82,7 @@ func decide(seen observed) plan {
 	}
 	for _, at := range seen.posts {
 		for _, pod := range pods.Filter(at.spent, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil }) {
-			if wait := pod.CreationTimestamp.Add(shortestLife).Sub(seen.available.Now); wait > 0 && wait <= shortestLife {
+			if wait := pods.ReplacementPause(pod, seen.available.Now); wait > 0 {
 				p.RecheckIn = control.Sooner(p.RecheckIn, wait)
 			} else {
 				remove(pod)

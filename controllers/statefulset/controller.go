@@ -66,16 +66,19 @@ func (r *reconciler) reconcile(ctx context.Context, set *appsv1.StatefulSet) (ti
 			current = revision
 		}
 	}
-	seen := observe(set, owned, current.Name, h.Latest.Name, r.m.Clock.Now())
+	// The whole pass has one time, so that no deadline falls between deciding and asking to be woken.
+	now := r.m.Clock.Now()
+	seen := observe(set, owned, current.Name, h.Latest.Name, now)
 	applyErr := r.apply(ctx, seen, current)
 
 	owned = r.family.Children(set)
-	seen = observe(set, owned, current.Name, h.Latest.Name, r.m.Clock.Now())
-	inUse := sets.New(current.Name)
+	seen = observe(set, owned, current.Name, h.Latest.Name, now)
+	inUse, recheckIn := sets.New(current.Name), seen.available.Next(owned)
 	for _, pod := range owned {
 		inUse.Insert(revisionOf(pod))
+		recheckIn = control.Sooner(recheckIn, seen.pause(pod))
 	}
-	return seen.available.Next(owned), errors.Join(applyErr,
+	return recheckIn, errors.Join(applyErr,
 		control.ChangeStatus(ctx, r.m, set, func(set *appsv1.StatefulSet) { set.Status = seen.status(h.Collisions) }),
 		r.history.Prune(ctx, h, set.Spec.RevisionHistoryLimit, inUse))
 }

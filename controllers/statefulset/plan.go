@@ -49,7 +49,7 @@ func decide(seen observed) (p plan) {
 		pod := seen.pods[ordinal]
 		if pod == nil {
 			p.Create = append(p.Create, ordinal)
-		} else if pods.Ended(pod) && pod.DeletionTimestamp == nil {
+		} else if seen.pause(pod) == 0 && pods.Ended(pod) && pod.DeletionTimestamp == nil {
 			p.Delete = append(p.Delete, pod)
 		}
 		if (ordered && !seen.serves(ordinal)) || len(p.Create) == pods.Burst {
@@ -58,7 +58,11 @@ func decide(seen observed) (p plan) {
 	}
 	surplus := slices.DeleteFunc(slices.Sorted(maps.Keys(seen.pods)), seen.wants)
 	for _, ordinal := range slices.Backward(surplus) {
-		if pod := seen.pods[ordinal]; pod.DeletionTimestamp == nil {
+		pod := seen.pods[ordinal]
+		// With several members down, the one that we would remove might be needed for the others to recover.
+		halted := ordered && pods.Active(pod) && !seen.serves(ordinal) &&
+			slices.ContainsFunc(surplus, func(other int) bool { return other != ordinal && !seen.serves(other) })
+		if pod.DeletionTimestamp == nil && !halted {
 			p.Delete = append(p.Delete, pod)
 		}
 		if ordered {
@@ -97,6 +101,14 @@ func (o observed) outdated() (replace []*corev1.Pod) {
 		}
 	}
 	return replace
+}
+
+// pause returns how long a pod that has ended is left before it is replaced.
+func (o observed) pause(pod *corev1.Pod) time.Duration {
+	if !pods.Ended(pod) {
+		return 0
+	}
+	return pods.ReplacementPause(pod, o.available.Now)
 }
 
 func (o observed) wants(ordinal int) bool { return o.first <= ordinal && ordinal < o.end }

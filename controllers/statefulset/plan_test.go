@@ -76,3 +76,15 @@ func TestOnlyCanonicalNamesHaveAnOrdinal(t *testing.T) {
 		}
 	}
 }
+
+func TestOrderedScaleDownHaltsWhileSeveralPodsAreDown(t *testing.T) {
+	set := podtest.Parse[appsv1.StatefulSet]("{metadata: {name: db}, spec: {replicas: 0}}")
+	owned := []*corev1.Pod{newPod(set, &set.Spec.Template, "", 0), newPod(set, &set.Spec.Template, "", 1)}
+	if p := decide(observe(set, owned, "", "", podtest.Epoch)); len(p.Delete) > 0 {
+		t.Errorf("with both down: deleted %v", podtest.Names(p.Delete))
+	}
+	podtest.SetReady(owned[0], true, podtest.Epoch)
+	if p := decide(observe(set, owned, "", "", podtest.Epoch)); len(p.Delete) != 1 || p.Delete[0] != owned[1] {
+		t.Errorf("with the last down: deleted %v, want only that", podtest.Names(p.Delete))
+	}
+}

@@ -215,3 +215,12 @@ func RejectionPause(owned []*corev1.Pod, replicas int32, now time.Time) time.Dur
 	}
 	return max(newest.Add(min(time.Second<<min(rounds-1, 6), longest)).Sub(now), 0)
 }
+
+// ReplacementPause is RejectionPause for a pod that must be deleted to be replaced, and so leaves no record.
+func ReplacementPause(ended *corev1.Pod, now time.Time) time.Duration {
+	const shortestLife = 10 * time.Second
+	if wait := ended.CreationTimestamp.Add(shortestLife).Sub(now); 0 < wait && wait <= shortestLife {
+		return wait
+	}
+	return 0
+}
