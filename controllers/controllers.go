@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"wherry.dev/wherry/controllers/autoscaler"
 	"wherry.dev/wherry/controllers/admissionpolicy"
+	"wherry.dev/wherry/controllers/autoscaler"
 	"wherry.dev/wherry/controllers/certificates"
 	"wherry.dev/wherry/controllers/clusterrole"
 	"wherry.dev/wherry/controllers/cronjob"

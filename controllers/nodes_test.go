@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"wherry.dev/wherry/controllers/internal/pods"
 	"wherry.dev/wherry/wherrytest"
@@ -49,6 +50,7 @@ func TestHigherPriorityPreempts(t *testing.T) {
 	await(s, "lesser", "to say why it went", func(pod *corev1.Pod) bool {
 		return pods.Condition(pod, corev1.DisruptionTarget).Reason == corev1.PodReasonPreemptionByScheduler
 	})
+	s.must(s.api.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(s.name))) // The node is shared.
 }
 
 func TestNodesGetRangesAndTaintsAndLosePods(t *testing.T) {
