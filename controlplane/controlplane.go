@@ -63,16 +63,20 @@ type ControlPlane struct {
 
 // Start returns once the API answers. ctx bounds only the start, and carries the logger.
 func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
-	c := &ControlPlane{
-		opts: opts, url: localURL(opts.Listener), certificates: &certificates{dir: opts.Dir.Path("certificates")},
-		failed: make(chan error, 1), working: make(chan struct{}),
-	}
-	c.stops = append(c.stops, func() { _ = opts.Listener.Close() }) // The server may have closed it.
+	c := newControlPlane(opts)
 	if err := c.start(ctx); err != nil {
 		c.Stop()
 		return nil, err
 	}
 	return c, nil
+}
+
+func newControlPlane(opts Options) *ControlPlane {
+	return &ControlPlane{
+		opts: opts, url: localURL(opts.Listener), certificates: &certificates{dir: opts.Dir.Path("certificates")},
+		failed: make(chan error, 1), working: make(chan struct{}),
+		stops: []func(){func() { _ = opts.Listener.Close() }}, // The server may have closed it.
+	}
 }
 
 // Network is the cluster's addressing.

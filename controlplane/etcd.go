@@ -14,7 +14,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
@@ -88,7 +87,7 @@ func startEtcd(ctx context.Context, dir *datadir.Dir) (_ *etcd, err error) {
 		server.Close()
 		return nil, err
 	}
-	return &etcd{Etcd: server, client: v3client.New(server.Server)}, nil
+	return &etcd{Etcd: server, client: inProcessClient(server.Server)}, nil
 }
 
 // checkDatabase finds a file that cannot be opened before etcd does, which panics on a goroutine of its own.

@@ -16,40 +16,47 @@ import (
 	"wherry.dev/wherry/internal/datadir"
 )
 
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func testOptions(t *testing.T) Options {
+	dir, err := datadir.Open(t.TempDir())
+	check(t, err)
+	t.Cleanup(func() { check(t, dir.Close()) })
+	return Options{
+		Dir: dir, Address: netip.MustParseAddr("127.0.0.1"), NoControllers: true,
+		Network: func(*cluster.Network) (cluster.Network, error) {
+			return cluster.Network{PodCIDR: netip.MustParsePrefix("10.1.0.0/16"), ServiceCIDR: netip.MustParsePrefix("10.2.0.0/28"), Domain: cluster.DefaultDomain}, nil
+		},
+	}
+}
+
 func TestEventsAreStoredToExpire(t *testing.T) {
 	t.Parallel()
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	dir, err := datadir.Open(t.TempDir())
-	check(err)
-	defer dir.Close()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(err)
-	plane, err := Start(t.Context(), Options{
-		Dir: dir, Listener: listener, Address: netip.MustParseAddr("127.0.0.1"), NoControllers: true,
-		Network: func(*cluster.Network) (cluster.Network, error) {
-			return cluster.Network{PodCIDR: netip.MustParsePrefix("10.1.0.0/16"), ServiceCIDR: netip.MustParsePrefix("10.2.0.0/16"), Domain: cluster.DefaultDomain}, nil
-		},
-	})
-	check(err)
+	opts := testOptions(t)
+	var err error
+	opts.Listener, err = net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	plane, err := Start(t.Context(), opts)
+	check(t, err)
 	defer plane.Stop()
 	config, err := plane.AdminConfig()
-	check(err)
+	check(t, err)
 	_, err = kubernetes.NewForConfigOrDie(config).CoreV1().Events("default").Create(t.Context(), &corev1.Event{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
-	check(err)
+	check(t, err)
 	plane.Stop()
 
-	store, err := startEtcd(t.Context(), dir)
-	check(err)
+	store, err := startEtcd(t.Context(), opts.Dir)
+	check(t, err)
 	defer store.stop()
 	stored, err := store.client.Get(t.Context(), "/registry/core/events/default/a")
-	check(err)
+	check(t, err)
 	lease, err := store.client.TimeToLive(t.Context(), clientv3.LeaseID(stored.Kvs[0].Lease))
-	check(err)
+	check(t, err)
 	if left := time.Duration(lease.TTL) * time.Second; left < 55*time.Minute || left > 65*time.Minute {
 		t.Errorf("after a restart the Event has %v left, want about an hour", left)
 	}
@@ -57,16 +64,10 @@ func TestEventsAreStoredToExpire(t *testing.T) {
 
 func TestTheStoreStartsWhileItReplaysALongLog(t *testing.T) {
 	t.Parallel()
-	dir, err := datadir.Open(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer dir.Close()
+	dir := testOptions(t).Dir
 	for start := range 20 {
 		store, err := startEtcd(t.Context(), dir)
-		if err != nil {
-			t.Fatal(err)
-		}
+		check(t, err)
 		for range 30 {
 			_, err = store.client.Put(t.Context(), "key", "value")
 		}

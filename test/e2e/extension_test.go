@@ -1,11 +1,17 @@
 package e2e
 
 import (
+	"context"
+	"crypto/tls"
 	"encoding/base64"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/net/websocket"
+	"k8s.io/client-go/rest"
 
 	"wherry.dev/wherry/internal/pki"
 )
@@ -68,10 +74,10 @@ spec:
 func TestAnOperatorRunsAsAPod(t *testing.T) {
 	t.Parallel()
 	c := ownHost(t)
-	context, err := os.MkdirTemp(scratch, "operator-")
+	dir, err := os.MkdirTemp(scratch, "operator-")
 	must(t, err)
-	must(t, goBuild(filepath.Join(context, "operator"), "wherry.dev/wherry/test/e2e/operator"))
-	c.run(t, "sh", "-c", `tar -C "$0" -c operator | docker import -c 'CMD ["/operator"]' - operator:test`, context)
+	must(t, goBuild(filepath.Join(dir, "operator"), "wherry.dev/wherry/test/e2e/operator"))
+	c.run(t, "sh", "-c", `tar -C "$0" -c operator | docker import -c 'CMD ["/operator"]' - operator:test`, dir)
 	c.up(t)
 	n := c.namespace(t)
 
@@ -110,6 +116,54 @@ func TestAnOperatorRunsAsAPod(t *testing.T) {
 		resources, _ := n.tryKubectl("", "api-resources", "--api-group=aggregated.example", "-o", "name")
 		return expect(resources, "callers.aggregated.example", err)
 	})
+	if schema := n.kubectl("get", "--raw", "/openapi/v3/apis/aggregated.example/v1"); !strings.Contains(schema, "its own schema") {
+		t.Errorf("the aggregated API is described as %s", schema)
+	}
+
+	t.Run("proxies pass an upgrade", func(t *testing.T) {
+		for _, target := range []string{"pods/https:operator:9443", "services/https:operator:443"} {
+			must(t, echoOverWebSocket(t.Context(), c, "/api/v1/namespaces/"+n.name+"/"+target+"/proxy/echo"))
+		}
+	})
+	t.Run("a metrics API of the user's replaces the built-in one", func(t *testing.T) {
+		served := func(want string) {
+			eventually(t, "the metrics API serves "+want, func() error {
+				got, err := n.tryKubectl("", "api-resources", "--api-group=metrics.k8s.io", "-o", "name")
+				return expect(strings.ReplaceAll(got, ".metrics.k8s.io", ""), want, err)
+			})
+		}
+		n.apply(`{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1beta1.metrics.k8s.io}, spec: {group: metrics.k8s.io,
+  version: v1beta1, groupPriorityMinimum: 100, versionPriority: 100, insecureSkipTLSVerify: true, service: {name: operator, namespace: ` + n.name + `}}}`)
+		served("replacements")
+		n.kubectl("delete", "apiservice/v1beta1.metrics.k8s.io")
+		served("nodes\npods")
+		n.kubectl("top", "nodes")
+	})
+}
+
+func echoOverWebSocket(ctx context.Context, c *cluster, path string) error {
+	const server = "127.0.0.1:6443"
+	tlsConfig, err := rest.TLSConfigFor(c.config)
+	if err != nil {
+		return err
+	}
+	tlsConfig.ServerName, tlsConfig.NextProtos = "localhost", nil
+	conn, err := c.DialContext(ctx, "tcp", server)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	config, err := websocket.NewConfig("wss://"+server+path, "https://"+server)
+	if err != nil {
+		return err
+	}
+	socket, err := websocket.NewClient(config, tls.Client(conn, tlsConfig))
+	if err != nil {
+		return err
+	}
+	var answer string
+	err = errors.Join(websocket.Message.Send(socket, "hello"), websocket.Message.Receive(socket, &answer))
+	return expect(answer, "hello", err)
 }
 
 func TestProxySubresources(t *testing.T) {

@@ -6,9 +6,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 
+	"golang.org/x/net/websocket"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -58,6 +60,11 @@ func run() error {
 	server.Register("/apis/aggregated.example/v1/callers/me", answer(func(r *http.Request) runtime.Object {
 		return &metav1.Status{Message: r.Header.Get("X-Remote-User")}
 	}))
+	server.Register("/apis/metrics.k8s.io/v1beta1", answer(func(*http.Request) runtime.Object {
+		return &metav1.APIResourceList{GroupVersion: "metrics.k8s.io/v1beta1", APIResources: []metav1.APIResource{{Name: "replacements", Kind: "Status", Verbs: []string{"get"}}}}
+	}))
+	server.Register("/openapi/v3/apis/aggregated.example/v1", answer(func(*http.Request) runtime.Object { return &metav1.Status{Message: "its own schema"} }))
+	server.Register("/echo", websocket.Handler(func(conn *websocket.Conn) { _, _ = io.Copy(conn, conn) }))
 
 	// Each Greeting gets a ConfigMap that it owns.
 	if err := ctrl.NewControllerManagedBy(manager).For(newGreeting()).Owns(&corev1.ConfigMap{}).Complete(

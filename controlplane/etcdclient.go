@@ -1,0 +1,53 @@
+package controlplane
+
+import (
+	"context"
+	"sync"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
+	"go.etcd.io/etcd/server/v3/proxy/grpcproxy/adapter"
+	"google.golang.org/grpc"
+)
+
+// inProcessClient is v3client.New without its deadlock. There, the client stops reading responses while it
+// sends a request, and the server stops reading requests while its responses go unread, with next to no
+// buffer between them. Cancelling some dozens of watches at once then freezes every watch for good.
+func inProcessClient(server *etcdserver.EtcdServer) *clientv3.Client {
+	client := v3client.New(server)
+	_ = client.Watcher.Close() // It has no stream yet.
+	client.Watcher = clientv3.NewWatchFromWatchClient(queuedWatches{adapter.WatchServerToWatchClient(v3rpc.NewWatchServer(server))}, client)
+	return client
+}
+
+type queuedWatches struct{ pb.WatchClient }
+
+func (c queuedWatches) Watch(ctx context.Context, opts ...grpc.CallOption) (pb.Watch_WatchClient, error) {
+	stream, err := c.WatchClient.Watch(ctx, opts...)
+	return &queuedStream{Watch_WatchClient: stream}, err
+}
+
+// A queuedStream sends in order without making its caller wait.
+type queuedStream struct {
+	pb.Watch_WatchClient
+	mu   sync.Mutex
+	last chan struct{} // closed once the latest request has gone
+}
+
+func (s *queuedStream) Send(request *pb.WatchRequest) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	previous, sent := s.last, make(chan struct{})
+	s.last = sent
+	go func() {
+		defer close(sent)
+		if previous != nil {
+			<-previous
+		}
+		_ = s.Watch_WatchClient.Send(request) // A broken stream shows in Recv.
+	}()
+	return nil
+}
