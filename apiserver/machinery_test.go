@@ -283,3 +283,25 @@ func TestBookmarksGoOnlyToThoseWhoAllowThem(t *testing.T) {
 		t.Errorf("the first event is %s", got)
 	}
 }
+
+func TestApplyCreatesAPodAndOwnsAScale(t *testing.T) {
+	ns := newNamespace(t)
+	patch(t, "/api/v1/namespaces/"+ns+"/pods/a?fieldManager=a", "apply-patch+yaml",
+		"{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {schedulerName: nobody, containers: [{name: a, image: a}]}}").want(t, http.StatusCreated, "kube-api-access")
+	path := "/apis/apps/v1/namespaces/" + ns + "/deployments/web"
+	patch(t, path+"?fieldManager=chart", "apply-patch+yaml", deployment).want(t, http.StatusCreated)
+	patch(t, path+"/scale?fieldManager=scaler&force=true", "apply-patch+yaml", "{apiVersion: autoscaling/v1, kind: Scale, metadata: {name: web}, spec: {replicas: 3}}").want(t, http.StatusOK)
+	patch(t, path+"?fieldManager=chart", "apply-patch+yaml", deployment).want(t, http.StatusOK, `"replicas":3`)
+	patch(t, path+"?fieldManager=chart", "apply-patch+yaml", deployment+"  replicas: 1").want(t, http.StatusConflict, "scaler")
+}
+
+func TestApplyWorksAcrossVersionsOfOneKind(t *testing.T) {
+	ns := newNamespace(t)
+	apply := func(version, spec string) answer {
+		return patch(t, "/apis/autoscaling/"+version+"/namespaces/"+ns+"/horizontalpodautoscalers/a?fieldManager="+version, "apply-patch+yaml",
+			"{apiVersion: autoscaling/"+version+", kind: HorizontalPodAutoscaler, metadata: {name: a}, spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: a}, "+spec+"}}")
+	}
+	apply("v1", "maxReplicas: 2").want(t, http.StatusCreated)
+	apply("v2", "maxReplicas: 3").want(t, http.StatusConflict, "maxReplicas")
+	apply("v2", "maxReplicas: 2, minReplicas: 2").want(t, http.StatusOK, `"minReplicas":2`)
+}

@@ -2,7 +2,9 @@ package apiserver_test
 
 import (
 	"fmt"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -79,4 +81,27 @@ func TestANodeReachesOnlyWhatItsPodsNeed(t *testing.T) {
 		}
 	}
 	eventually(t, "the Secret goes with the pod", func() bool { return send(t, node, http.MethodGet, in+"/secrets/mine", "").code == http.StatusForbidden })
+}
+
+func TestTheServerTalksOnlyToAnAgentWithItsNodesCertificate(t *testing.T) {
+	ns := newNamespace(t)
+	impostor := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the impostor got a request") }))
+	defer impostor.Close()
+	post(t, "/api/v1/nodes", fmt.Sprintf("{metadata: {name: %s}, status: {addresses: [{type: InternalIP, address: 127.0.0.1}], daemonEndpoints: {kubeletEndpoint: {Port: %d}}}}",
+		ns, impostor.Listener.Addr().(*net.TCPAddr).Port)).want(t, http.StatusCreated)
+	fetch(t, "/api/v1/nodes/"+ns+"/proxy/pods").want(t, http.StatusServiceUnavailable, "certificate")
+	fetch(t, "/api/v1/nodes/"+ns+":22/proxy/").want(t, http.StatusBadRequest, "only the agent's port")
+}
+
+func TestProxiesDialOnlyPods(t *testing.T) {
+	in := "/api/v1/namespaces/" + newNamespace(t)
+	own := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a service of the host got a request") }))
+	defer own.Close()
+	post(t, in+"/pods", "{metadata: {name: a}, spec: {schedulerName: nobody, containers: [{name: a, image: a}]}}").want(t, http.StatusCreated)
+	patch(t, in+"/pods/a/status", "merge-patch+json", `{"status":{"podIP":"127.0.0.1"}}`).want(t, http.StatusOK)
+	fetch(t, fmt.Sprintf("%s/pods/a:%d/proxy/", in, own.Listener.Addr().(*net.TCPAddr).Port)).want(t, http.StatusBadRequest, "no address that can be proxied to")
+
+	post(t, in+"/services", "{metadata: {name: a}, spec: {type: ExternalName, externalName: localhost}}").want(t, http.StatusCreated)
+	fetch(t, fmt.Sprintf("%s/services/a:%d/proxy/", in, own.Listener.Addr().(*net.TCPAddr).Port)).want(t, http.StatusServiceUnavailable, "no endpoints")
+	post(t, in+"/endpoints", "{metadata: {name: a}, subsets: [{addresses: [{ip: 127.0.0.1}]}]}").want(t, http.StatusUnprocessableEntity, "loopback")
 }

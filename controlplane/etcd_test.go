@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -75,6 +76,28 @@ func TestTheStoreStartsWhileItReplaysALongLog(t *testing.T) {
 		store.stop()
 		if err := errors.Join(err, getErr); err != nil || stored.Kvs[0].Version != int64(30*(start+1)) {
 			t.Fatalf("start %d: got %v, %v", start, stored, err)
+		}
+	}
+}
+
+func TestWatchesSurviveABurstOfCancellations(t *testing.T) {
+	t.Parallel()
+	store, err := startEtcd(t.Context(), testOptions(t).Dir)
+	check(t, err)
+	defer store.stop()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	survivor := store.client.Watch(ctx, "key")
+	for round := range 20 {
+		brief, end := context.WithCancel(ctx)
+		for range 100 {
+			store.client.Watch(brief, "key")
+		}
+		end()
+		_, err := store.client.Put(ctx, "key", "value")
+		check(t, err)
+		if response := <-survivor; len(response.Events) != 1 {
+			t.Fatalf("after round %d the watch delivered %v", round, response)
 		}
 	}
 }
