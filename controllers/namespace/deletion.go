@@ -28,6 +28,7 @@ var podKind = schema.GroupKind{Kind: "Pod"}
 func AddDeletion(m *control.Manager) {
 	namespaces := control.Cache[*corev1.Namespace](m)
 	c := control.For(m, "namespace", namespaces, (&deleter{m}).reconcile)
+	m.Kinds.OnRecovery(func() { control.EnqueueAll(c, namespaces.All()) })
 	m.OnAnyChange(func(_ schema.GroupKind, old, now client.Object) {
 		if now != nil || old.GetNamespace() == "" {
 			return

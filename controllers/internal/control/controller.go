@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -49,6 +50,8 @@ func New[K comparable](m *Manager, name string, workers int, pass func(context.C
 	c := &Controller[K]{workqueue.NewTypedRateLimitingQueueWithConfig(backoff(), workqueue.TypedRateLimitingQueueConfig[K]{Clock: sleepyClock{}})}
 	context.AfterFunc(m.setup, c.queue.ShutDown)
 	retries, log := backoff(), m.log.WithValues("controller", name)
+	// reported holds the error last logged for each key that is failing, so that a lasting fault takes one line.
+	var reported sync.Map
 	_, err := controller.NewTyped(name, m.runtime, controller.TypedOptions[K]{
 		MaxConcurrentReconciles: workers,
 		NewQueue:                func(string, workqueue.TypedRateLimiter[K]) workqueue.TypedRateLimitingInterface[K] { return c.queue },
@@ -57,12 +60,14 @@ func New[K comparable](m *Manager, name string, workers int, pass func(context.C
 			recheckIn, err := pass(ctx, key)
 			if err == nil || ctx.Err() != nil {
 				retries.Forget(key)
+				reported.Delete(key)
 				return reconcile.Result{RequeueAfter: recheckIn}, nil
 			}
-			if isRoutine(err) {
+			if last, _ := reported.Load(key); isRoutine(err) || last == err.Error() {
 				log.V(1).Info("Will try again", "key", key, "reason", err)
 			} else {
-				log.Error(err, "Cannot reconcile", "key", key)
+				reported.Store(key, err.Error())
+				log.Error(err, "Cannot reconcile; retrying", "key", key)
 			}
 			return reconcile.Result{RequeueAfter: Sooner(recheckIn, retries.When(key))}, nil
 		}),

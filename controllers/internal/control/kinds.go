@@ -49,8 +49,11 @@ type Kinds struct {
 	Mapper    meta.ResettableRESTMapper
 	Discovery discovery.CachedDiscoveryInterface
 
+	known     atomic.Pointer[map[schema.GroupKind]Kind]
+	recovered []func()
+
 	refreshing sync.Mutex
-	known      atomic.Pointer[map[schema.GroupKind]Kind]
+	incomplete bool
 }
 
 func newKinds(config *rest.Config, httpClient *http.Client) (*Kinds, error) {
@@ -77,7 +80,10 @@ func (k *Kinds) Get(kind schema.GroupKind) (Kind, bool) {
 // All returns the known kinds, in no order.
 func (k *Kinds) All() []Kind { return slices.Collect(maps.Values(*k.known.Load())) }
 
-// Refresh asks the API again. After an error the answer is incomplete, so no kind is forgotten.
+// OnRecovery calls a function, which must not block, when discovery is complete again after an error.
+func (k *Kinds) OnRecovery(recovered func()) { k.recovered = append(k.recovered, recovered) }
+
+// Refresh asks the API again. The kinds of a group that does not answer are not forgotten.
 func (k *Kinds) Refresh() error {
 	k.refreshing.Lock()
 	defer k.refreshing.Unlock()
@@ -86,6 +92,9 @@ func (k *Kinds) Refresh() error {
 	known := map[schema.GroupKind]Kind{}
 	if err != nil {
 		known, err = maps.Clone(*k.known.Load()), fmt.Errorf("discovering kinds: %w", err)
+	}
+	if failed, isPartial := discovery.GroupDiscoveryFailedErrorGroups(err); isPartial {
+		maps.DeleteFunc(known, func(_ schema.GroupKind, kind Kind) bool { return failed[kind.GroupVersion()] == nil })
 	}
 	for _, list := range lists {
 		version, parseErr := schema.ParseGroupVersion(list.GroupVersion)
@@ -101,6 +110,12 @@ func (k *Kinds) Refresh() error {
 		}
 	}
 	k.known.Store(&known)
+	if k.incomplete && err == nil {
+		for _, recovered := range k.recovered {
+			recovered()
+		}
+	}
+	k.incomplete = err != nil
 	return err
 }
 
@@ -150,11 +165,11 @@ var discoveryLag = []time.Duration{100 * time.Millisecond, time.Second, 6 * time
 func (m *Manager) followKinds() {
 	var looks atomic.Int32
 	c := New(m, "discovery", 1, func(ctx context.Context, _ struct{}) (time.Duration, error) {
-		look := int(looks.Add(1)) - 1
-		if err := errors.Join(m.Kinds.Refresh(), m.matchWatches(ctx)); err != nil || look >= len(discoveryLag) {
-			return 0, err
+		var again time.Duration
+		if look := int(looks.Add(1)) - 1; look < len(discoveryLag) {
+			again = discoveryLag[look]
 		}
-		return discoveryLag[look], nil
+		return again, errors.Join(m.Kinds.Refresh(), m.matchWatches(ctx))
 	})
 	c.Enqueue(struct{}{})
 	m.OnAnyChange(func(kind schema.GroupKind, _, _ client.Object) {
