@@ -72,3 +72,12 @@ func TestQuotaWeighsObjectsWithinItsScope(t *testing.T) {
 	s.awaitUsed("idle", map[string]string{"pods": "1"})
 	s.awaitUsed("rest", map[string]string{"services.nodeports": "1", "secrets": "1", "local.storageclass.storage.k8s.io/requests.storage": "1Gi"})
 }
+
+func TestPodThatCannotBeStoppedGivesItsQuotaBack(t *testing.T) {
+	s := newSpace(t)
+	create[*corev1.ResourceQuota](s, "one", "spec: {hard: {pods: 1, count/pods: 2}}")
+	s.awaitUsed("one", map[string]string{"pods": "0", "count/pods": "0"})
+	s.delete(create[*corev1.Pod](s, "stranded", sizedPod, "1m", "nodeName: lost, terminationGracePeriodSeconds: 1"))
+	s.awaitUsed("one", map[string]string{"pods": "0", "count/pods": "1"})
+	create[*corev1.Pod](s, "replacement", plainPod)
+}

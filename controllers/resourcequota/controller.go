@@ -13,9 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	quotav1 "k8s.io/apiserver/pkg/quota/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"wherry.dev/wherry/controllers/internal/control"
+	"wherry.dev/wherry/controllers/internal/pods"
 	"wherry.dev/wherry/internal/quota"
 )
 
@@ -26,6 +28,7 @@ const inFlight = 500 * time.Millisecond
 type reconciler struct {
 	m      *control.Manager
 	quotas control.Store[*corev1.ResourceQuota]
+	pods   control.Store[*corev1.Pod]
 	// sighted holds the version of each quota, and when we first saw that one.
 	sighted map[control.Key]sighting
 }
@@ -37,7 +40,7 @@ type sighting struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	r := &reconciler{m, control.Cache[*corev1.ResourceQuota](m), map[control.Key]sighting{}}
+	r := &reconciler{m, control.Cache[*corev1.ResourceQuota](m), control.Cache[*corev1.Pod](m), map[control.Key]sighting{}}
 	c := control.New(m, "resourcequota", 1, r.reconcile)
 	r.quotas.OnEither(func(q *corev1.ResourceQuota) { c.Enqueue(control.KeyOf(q)) })
 	m.OnAnyChange(func(groupKind schema.GroupKind, old, now client.Object) {
@@ -62,7 +65,7 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (recheckIn 
 	if r.sighted[key].version != q.ResourceVersion {
 		r.sighted[key] = sighting{q.ResourceVersion, now}
 	}
-	used, complete, err := r.count(q)
+	used, complete, err := r.count(q, now)
 	if err != nil {
 		return 0, err
 	}
@@ -77,13 +80,16 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (recheckIn 
 	} else {
 		maps.Copy(kept, used)
 	}
+	for _, pod := range pods.Filter(r.pods.In(q.Namespace), pods.Terminating) {
+		recheckIn = control.Sooner(recheckIn, chargedUntil(pod).Sub(now))
+	}
 	return recheckIn, control.ChangeStatus(ctx, r.m, q, func(q *corev1.ResourceQuota) {
 		q.Status = corev1.ResourceQuotaStatus{Hard: q.Spec.Hard, Used: kept}
 	})
 }
 
 // count leaves out the kinds whose caches are not full yet.
-func (r *reconciler) count(q *corev1.ResourceQuota) (used corev1.ResourceList, complete bool, _ error) {
+func (r *reconciler) count(q *corev1.ResourceQuota, now time.Time) (used corev1.ResourceList, complete bool, _ error) {
 	kinds, limited := r.m.Kinds.All(), quotav1.ResourceNames(q.Spec.Hard)
 	used, complete = corev1.ResourceList{}, len(kinds) > 0
 	for _, kind := range kinds {
@@ -97,7 +103,7 @@ func (r *reconciler) count(q *corev1.ResourceQuota) (used corev1.ResourceList, c
 		}
 		items := make([]runtime.Object, len(objects))
 		for i, obj := range objects {
-			items[i] = obj
+			items[i] = charged(obj, now)
 		}
 		total, err := evaluator.Total(q.Spec, items)
 		if err != nil {
@@ -106,4 +112,21 @@ func (r *reconciler) count(q *corev1.ResourceQuota) (used corev1.ResourceList, c
 		used = quotav1.Add(used, total)
 	}
 	return used, complete, nil
+}
+
+// charged counts a pod that is long overdue to stop as one that has. On a lost node it would otherwise hold
+// the very share that its replacement needs.
+func charged(obj client.Object, now time.Time) runtime.Object {
+	pod, ok := obj.(*corev1.Pod)
+	if !ok || !pods.Terminating(pod) || now.Before(chargedUntil(pod)) {
+		return obj
+	}
+	ended := pod.DeepCopy()
+	ended.Status.Phase = corev1.PodFailed
+	return ended
+}
+
+// chargedUntil allows a deleted pod its grace period twice, since the timestamp already includes one.
+func chargedUntil(pod *corev1.Pod) time.Time {
+	return pod.DeletionTimestamp.Add(time.Duration(ptr.Deref(pod.DeletionGracePeriodSeconds, 0)) * time.Second)
 }
