@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -20,11 +21,13 @@ type reconciler struct {
 	m      *control.Manager
 	events record.EventRecorder
 	jobs   control.Store[*batchv1.Job]
+	// announced holds the skipped runs that have had their Event. Every pass until the next run finds them again.
+	announced *lru.Cache
 }
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	r := &reconciler{m, m.Recorder("cronjob-controller"), control.Cache[*batchv1.Job](m)}
+	r := &reconciler{m, m.Recorder("cronjob-controller"), control.Cache[*batchv1.Job](m), lru.New(1024)}
 	owners := control.Cache[*batchv1.CronJob](m)
 	control.WakeOwner(control.For(m, "cronjob", owners, r.reconcile), owners, r.jobs)
 }
@@ -38,6 +41,7 @@ func (r *reconciler) reconcile(ctx context.Context, cj *batchv1.CronJob) (time.D
 		r.events.Eventf(cj, corev1.EventTypeWarning, "UnparseableSchedule", "Cannot follow the schedule: %v", err)
 		return 0, nil
 	}
+	r.announce(cj, p.Skipped)
 	startErr := r.start(ctx, cj, p)
 	if startErr == nil && !p.Start.IsZero() {
 		p.LastStart = p.Start
@@ -48,6 +52,15 @@ func (r *reconciler) reconcile(ctx context.Context, cj *batchv1.CronJob) (time.D
 	}
 	// Only now: until the status is stored, a finished Job is the one record that its turn was taken.
 	return p.RecheckIn, r.delete(ctx, cj, p.Expired)
+}
+
+func (r *reconciler) announce(cj *batchv1.CronJob, s skip) {
+	due := s.Due.UTC().Format(time.RFC3339)
+	key := [...]string{string(cj.UID), s.Reason, due}
+	if _, done := r.announced.Get(key); !done && !s.Due.IsZero() {
+		r.announced.Add(key, nil)
+		r.events.Eventf(cj, corev1.EventTypeWarning, s.Reason, "Not starting the run of %s: %s", due, s.Why)
+	}
 }
 
 func (r *reconciler) start(ctx context.Context, cj *batchv1.CronJob, p plan) error {

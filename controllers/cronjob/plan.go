@@ -27,7 +27,14 @@ const (
 type plan struct {
 	Start, LastStart time.Time
 	Replace, Expired []*batchv1.Job
+	Skipped          skip
 	RecheckIn        time.Duration
+}
+
+// A skip is a run that is due and not started, with the reason and the words of its Event.
+type skip struct {
+	Due         time.Time
+	Reason, Why string
 }
 
 func decide(cj *batchv1.CronJob, jobs []*batchv1.Job, now time.Time) (plan, error) {
@@ -60,11 +67,15 @@ func decide(cj *batchv1.CronJob, jobs []*batchv1.Job, now time.Time) (plan, erro
 	if !next.IsZero() {
 		p.RecheckIn = min(next.Sub(now), longestSleep)
 	}
-	if deadline := cj.Spec.StartingDeadlineSeconds; due.IsZero() || (deadline != nil && now.Unix()-due.Unix() > *deadline) {
+	if due.IsZero() {
 		return p, nil
 	}
+	deadline := cj.Spec.StartingDeadlineSeconds
 	switch active := slices.DeleteFunc(jobs, func(j *batchv1.Job) bool { return !isActive(j) }); {
+	case deadline != nil && now.Unix()-due.Unix() > *deadline:
+		p.Skipped = skip{due, "MissSchedule", "startingDeadlineSeconds has passed"}
 	case cj.Spec.ConcurrencyPolicy == batchv1.ForbidConcurrent && len(active) > 0:
+		p.Skipped = skip{due, "JobAlreadyActive", "job " + active[0].Name + " is still active, and concurrencyPolicy is Forbid"}
 	case cj.Spec.ConcurrencyPolicy == batchv1.ReplaceConcurrent:
 		p.Start, p.Replace = due, active
 	default:

@@ -8,6 +8,8 @@ import (
 	"github.com/robfig/cron/v3"
 	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/lru"
 	"pgregory.net/rapid"
 
 	"wherry.dev/wherry/controllers/internal/podtest"
@@ -17,7 +19,7 @@ func TestWhichRunIsDue(t *testing.T) {
 	const never, year = time.Duration(-1), 365 * 24 * time.Hour
 	noon := podtest.Epoch
 	for _, test := range []struct {
-		name, spec string
+		name, spec, skipped string
 		// These count back from noon. It is half a minute past.
 		last, want time.Duration
 		running    bool
@@ -26,9 +28,9 @@ func TestWhichRunIsDue(t *testing.T) {
 		{name: "on time", last: time.Hour},
 		{name: "already run", want: never},
 		{name: "years were missed", last: 5 * year},
-		{name: "too late", spec: "startingDeadlineSeconds: 10", last: time.Hour, want: never},
+		{name: "too late", spec: "startingDeadlineSeconds: 10", last: time.Hour, want: never, skipped: "MissSchedule"},
 		{name: "suspended", spec: "suspend: true", last: time.Hour, want: never},
-		{name: "forbidden", spec: "concurrencyPolicy: Forbid", last: time.Hour, running: true, want: never},
+		{name: "forbidden", spec: "concurrencyPolicy: Forbid", last: time.Hour, running: true, want: never, skipped: "JobAlreadyActive"},
 		{name: "replacing", spec: "concurrencyPolicy: Replace", last: time.Hour, running: true, replaced: 1},
 		{name: "side by side", last: time.Hour, running: true},
 		{name: "a zone on the half hour", spec: "timeZone: Asia/Kolkata", last: time.Hour, want: 30 * time.Minute},
@@ -45,9 +47,20 @@ func TestWhichRunIsDue(t *testing.T) {
 		if test.want != never {
 			want = noon.Add(-test.want)
 		}
-		if p, err := decide(cj, jobs, noon.Add(30*time.Second)); err != nil || !p.Start.Equal(want) || len(p.Replace) != test.replaced {
+		if p, err := decide(cj, jobs, noon.Add(30*time.Second)); err != nil || !p.Start.Equal(want) || len(p.Replace) != test.replaced || p.Skipped.Reason != test.skipped {
 			t.Errorf("%s: got %+v and %v, want a start at %v", test.name, p, err, want)
 		}
+	}
+}
+
+func TestASkippedRunHasOneEvent(t *testing.T) {
+	events := record.NewFakeRecorder(10)
+	r := &reconciler{events: events, announced: lru.New(10)}
+	for _, due := range []time.Time{{}, podtest.Epoch, podtest.Epoch, podtest.Epoch.Add(time.Hour)} {
+		r.announce(&batchv1.CronJob{}, skip{Due: due})
+	}
+	if n := len(events.Events); n != 2 {
+		t.Errorf("two skipped runs had %d Events", n)
 	}
 }
 
