@@ -5,6 +5,7 @@
 package localvolume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -145,14 +146,7 @@ func (k *Keeper) create(folder string) error {
 }
 
 func (k *Keeper) setAside(folder string, pv *corev1.PersistentVolume, now time.Time) error {
-	keep, err := time.ParseDuration(pv.Annotations[cluster.KeepDeletedAnnotation])
-	if err != nil || keep < 0 {
-		keep = cluster.DefaultKeepDeleted
-	}
-	if now.Before(pv.DeletionTimestamp.Time) { // This host's clock is behind, and will jump.
-		now = pv.DeletionTimestamp.Time
-	}
-	name := []string{now.Add(keep).UTC().Format(asideLayout)}
+	name := []string{asidePrefix(pv, now)}
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		name = append(name, filepath.Base(ref.Namespace), filepath.Base(ref.Name))
 	}
@@ -162,11 +156,24 @@ func (k *Keeper) setAside(folder string, pv *corev1.PersistentVolume, now time.T
 		return err
 	}
 	const longestName = 255
-	err = os.Rename(folder, filepath.Join(aside, label[:min(len(label), max(longestName-len(pv.Name)-1, 0))]+"_"+pv.Name))
+	err := os.Rename(folder, filepath.Join(aside, label[:min(len(label), max(longestName-len(pv.Name)-1, 0))]+"_"+pv.Name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return errors.Join(err, flush(aside), flush(k.Dir))
+}
+
+// asidePrefix says how long a deleted volume's data stays. A time that cannot be read, such as "30d", may
+// have meant longer than any that we would guess.
+func asidePrefix(pv *corev1.PersistentVolume, now time.Time) string {
+	keep, err := time.ParseDuration(cmp.Or(pv.Annotations[cluster.KeepDeletedAnnotation], cluster.DefaultKeepDeleted.String()))
+	if err != nil || keep < 0 {
+		return "kept"
+	}
+	if now.Before(pv.DeletionTimestamp.Time) { // This host's clock is behind, and will jump.
+		now = pv.DeletionTimestamp.Time
+	}
+	return now.Add(keep).UTC().Format(asideLayout)
 }
 
 // purge removes the folders whose time is up, and returns when to look again.

@@ -63,6 +63,19 @@ func TestDeletedDataIsKeptUntilItsTimeIsUp(t *testing.T) {
 	}
 }
 
+func TestDataStaysIfItsTimeCannotBeRead(t *testing.T) {
+	for _, keep := range []string{"30d", "forever", "-1h"} {
+		k, pv, _ := inUse(t)
+		pv.Annotations[cluster.KeepDeletedAnnotation] = keep
+		release(pv)
+		_, err := k.step(pv, epoch)
+		must(t, err)
+		if _, err := k.purge(epoch.AddDate(10, 0, 0)); err != nil || !exists(filepath.Join(k.Dir, "deleted", "kept_shop_db_pvc-1", "data")) {
+			t.Errorf("%s: the data is gone, or the error is %v", keep, err)
+		}
+	}
+}
+
 func TestNothingElseMovesData(t *testing.T) {
 	for name, change := range map[string]func(*corev1.PersistentVolume){
 		"retained": func(pv *corev1.PersistentVolume) {
