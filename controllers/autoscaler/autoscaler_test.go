@@ -11,9 +11,9 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
+	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/internal/podtest"
 )
 
@@ -89,22 +89,39 @@ func TestEachMetricsAPIIsRead(t *testing.T) {
 		"/apis/custom.metrics.k8s.io/v1beta1/namespaces/ns/pods/*/requests?labelSelector=app": `{"describedObject": {"name": "p0"}, "value": "10"},
 			{"describedObject": {"name": "p1"}, "value": "40"}`,
 		"/apis/external.metrics.k8s.io/v1beta1/namespaces/ns/backlog?labelSelector=queue=mail": `{"value": "30"}, {"value": "40"}`,
+		"/apis/custom.metrics.k8s.io/v1beta2/namespaces/ns/services/web/hits?labelSelector=":   `{"value": "90"}`,
+		"/apis/custom.metrics.k8s.io/v1beta2/namespaces/ns/metrics/hits?labelSelector=":        `{"value": "80"}`,
 	}
+	discovered := map[string]string{"/api": `{"versions": ["v1"]}`, "/apis": "{}", "/api/v1": `{"groupVersion": "v1", "resources": [
+		{"name": "services", "kind": "Service", "namespaced": true}, {"name": "namespaces", "kind": "Namespace"}]}`}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if found, ok := items[r.URL.Path+"?labelSelector="+r.URL.Query().Get("labelSelector")]; ok {
+		w.Header().Set("Content-Type", "application/json")
+		if document, ok := discovered[r.URL.Path]; ok {
+			fmt.Fprint(w, document)
+		} else if found, ok := items[r.URL.Path+"?labelSelector="+r.URL.Query().Get("labelSelector")]; ok {
 			fmt.Fprintf(w, `{"items": [%s]}`, found)
 		} else {
 			http.NotFound(w, r)
 		}
 	}))
 	defer server.Close()
-	g := gauge{sizer: sizerOf(2), namespace: "ns", selector: "app", api: discovery.NewDiscoveryClientForConfigOrDie(&rest.Config{Host: server.URL}).RESTClient()}
+	m, err := control.NewManager(t.Context(), &rest.Config{Host: server.URL})
+	if err == nil {
+		err = m.Kinds.Refresh()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	g := gauge{sizer: sizerOf(2), namespace: "ns", selector: "app", kinds: m.Kinds, api: m.Kinds.Discovery.RESTClient()}
+	const hits = "metric: {name: hits}, describedObject: {apiVersion: v1, "
 	const backlog = "metric: {name: backlog, selector: {matchLabels: {queue: mail}}}"
 	for spec, want := range map[string]int32{
 		"resource: {name: cpu, target: {averageUtilization: 50}}":                       6,
 		"containerResource: {name: cpu, container: main, target: {averageValue: 200m}}": 3,
 		"pods: {metric: {name: requests}, target: {averageValue: 10}}":                  5,
 		"external: {" + backlog + ", target: {averageValue: 10}}":                       7,
+		"object: {" + hits + "kind: Service, name: web}, target: {value: 30}}":          6,
+		"object: {" + hits + "kind: Namespace, name: ns}, target: {averageValue: 10}}":  8,
 		"external: {" + backlog + ", target: {value: 35}}":                              4,
 	} {
 		if got, err := g.read(t.Context(), *podtest.Parse[autoscalingv2.MetricSpec]("%s", spec)); got.size != want || err != nil {
