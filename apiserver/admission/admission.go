@@ -110,7 +110,7 @@ func (p plugin) Validate(ctx context.Context, a admission.Attributes, _ admissio
 func run(ctx context.Context, steps []step, a admission.Attributes) error {
 	for _, step := range steps {
 		err := step(ctx, a)
-		if _, isStatus := err.(apierrors.APIStatus); isStatus { //nolint:errorlint // A wrapped status is a rule's own explanation.
+		if _, isStatus := err.(apierrors.APIStatus); isStatus { // A wrapped status is a rule's own explanation.
 			return err
 		}
 		if err != nil {

@@ -24,7 +24,7 @@ const (
 	// KeepDeletedAnnotation holds, as a Go duration, how long a PersistentVolume's data outlives it.
 	KeepDeletedAnnotation = "wherry.dev/keep-deleted-for"
 
-	// DefaultKeepDeleted applies when that says nothing usable.
+	// DefaultKeepDeleted applies when the annotation is absent.
 	DefaultKeepDeleted = 7 * 24 * time.Hour
 
 	// VolumeProtection is Kubernetes' finalizer on a PersistentVolume that may still be bound.
