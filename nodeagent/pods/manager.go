@@ -37,6 +37,7 @@ import (
 // Network gives pods their addresses.
 type Network interface {
 	Attach(context.Context, network.Pod) (netip.Addr, error)
+	Address(types.UID) (netip.Addr, bool)
 	Detach(types.UID) error
 	Prune(live []types.UID) error
 }

@@ -109,6 +109,12 @@ func (w *worker) observe(ctx context.Context) error {
 		}
 	}
 
+	// A container may be seen running before the job that wired its sandbox is collected, or after the agent that did
+	// so has died. Asking last means that it is never reported without its address.
+	if addr, ok := w.Network.Address(w.pod.UID); ok {
+		w.PodIP = addr
+	}
+
 	w.Instances = slices.SortedFunc(maps.Values(w.instances), func(a, b *instance) int {
 		return cmp.Or(cmp.Compare(a.Attempt, b.Attempt), strings.Compare(a.Name, b.Name), a.StartedAt.Compare(b.StartedAt))
 	})

@@ -143,6 +143,9 @@ func (p *podTest) await(name, what string, condition func(*corev1.Pod) bool) (po
 			return false, err.Error()
 		}
 		status, _ := yaml.Marshal(pod.Status)
+		if isReady(pod) && pod.Status.PodIP == "" {
+			p.Fatalf("pod %s is Ready without an address:\n%s", name, status)
+		}
 		return condition(pod), string(status)
 	})
 	return pod
