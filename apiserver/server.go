@@ -94,7 +94,7 @@ func New(ctx context.Context, opts Options) (*Server, error) {
 	if s.front, err = s.chain(config); err != nil {
 		return nil, err
 	}
-	if err := s.keeper.Ensure(ctx); err != nil {
+	if err := s.keeper.Start(ctx); err != nil {
 		return nil, fmt.Errorf("creating the system objects: %w", err)
 	}
 	return s, s.heartbeats.Resume(ctx)

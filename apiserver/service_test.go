@@ -102,3 +102,31 @@ func TestTheDNSServiceComesBack(t *testing.T) {
 		return err == nil && service.Spec.ClusterIP == wherrytest.Network.DNSAddr().String()
 	})
 }
+
+func TestAHealthCheckCannotShareANodePort(t *testing.T) {
+	service := newService("a", corev1.ServiceTypeLoadBalancer)
+	service.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
+	service.Spec.Ports[0].NodePort, service.Spec.HealthCheckNodePort = 30042, 30042
+	refused(t, errOf(admin.CoreV1().Services(newNamespace(t)).Create(t.Context(), service, create)), metav1.StatusReasonInvalid, "spec.healthCheckNodePort")
+}
+
+func TestTheServerStartsThoughItsAddressIsTaken(t *testing.T) {
+	t.Parallel()
+	options := []wherrytest.Option{wherrytest.WithoutControllers(), wherrytest.WithDataDir(t.TempDir())}
+	t.Run("an editor takes it", func(t *testing.T) {
+		services := kubernetes.NewForConfigOrDie(wherrytest.Start(t, options...)).CoreV1().Services("default")
+		alias, squatter := newService("kubernetes", corev1.ServiceTypeExternalName), newService("squatter", "")
+		alias.Spec.ExternalName, squatter.Spec.ClusterIP = "a.example", wherrytest.Network.APIAddr().String()
+		ok(services.Update(t.Context(), alias, update))(t)
+		ok(services.Create(t.Context(), squatter, create))(t)
+		must(t, services.Delete(t.Context(), "kubernetes", remove))
+	})
+	t.Run("an administrator frees it", func(t *testing.T) {
+		services := kubernetes.NewForConfigOrDie(wherrytest.Start(t, options...)).CoreV1().Services("default")
+		must(t, services.Delete(t.Context(), "squatter", remove))
+		eventually(t, "the API has its address again", func() bool {
+			service, err := services.Get(t.Context(), "kubernetes", get)
+			return err == nil && service.Spec.ClusterIP == wherrytest.Network.APIAddr().String()
+		})
+	})
+}

@@ -3,6 +3,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,6 +46,9 @@ type Options struct {
 	// These are as in apiserver.Options.
 	AuthenticationConfig  string
 	AuditPolicy, AuditLog string
+
+	// storeQuota lets a test fill the store.
+	storeQuota int64
 }
 
 // A ControlPlane is running.
@@ -155,7 +159,7 @@ func (c *ControlPlane) startStore(ctx context.Context) (*etcd, error) {
 		// With an empty store in its place, the agents would remove every pod.
 		return nil, fmt.Errorf("the store in %s is missing: restore a copy of the data folder", dir.Path(etcdFolder))
 	}
-	store, err := startEtcd(ctx, dir)
+	store, err := startEtcd(ctx, dir, cmp.Or(c.opts.storeQuota, storeQuota))
 	if err != nil {
 		return nil, err
 	}
@@ -168,10 +172,20 @@ func (c *ControlPlane) startStore(ctx context.Context) (*etcd, error) {
 			return errors.New("it stopped by itself")
 		}
 	})
+	// The server may have to write in order to start.
+	store.reclaim(ctx)
+	c.spawn(ctx, "store space", func(ctx context.Context) error {
+		store.keepWritable(ctx)
+		return nil
+	})
 	if c.identity.HasStore && !c.opts.RotateEncryptionKey {
 		return store, nil
 	}
 	if c.opts.RotateEncryptionKey {
+		// Once begun, a rotation has to end before any server starts.
+		if store.spaceAlarm() != nil {
+			return nil, errors.New("the store is too full to encrypt Secrets anew: start without rotating the key, and delete objects")
+		}
 		c.identity.EncryptionKeys = slices.Insert(c.identity.EncryptionKeys, 0, newEncryptionKey())
 	}
 	c.identity.HasStore = true

@@ -31,6 +31,8 @@ const etcdFolder = "etcd"
 type etcd struct {
 	*embed.Etcd
 	client *clientv3.Client
+	// shrunkAt is the revision at which shrinking last left the store full.
+	shrunkAt int64
 }
 
 func databasePath(dir *datadir.Dir) string { return dir.Path(etcdFolder, "member", "snap", "db") }
@@ -40,7 +42,7 @@ func storeExists(dir *datadir.Dir) bool {
 	return err == nil && wal.Exist(dir.Path(etcdFolder, "member", "wal"))
 }
 
-func etcdConfig(dir string, log klog.Logger) *embed.Config {
+func etcdConfig(dir string, quota int64, log klog.Logger) *embed.Config {
 	config := embed.NewConfig()
 	config.Dir = dir
 	config.ListenPeerUrls, config.ListenClientUrls = nil, nil
@@ -55,7 +57,7 @@ func etcdConfig(dir string, log klog.Logger) *embed.Config {
 	// The log since the last snapshot is replayed at start, and the catch-up entries stay in memory.
 	config.SnapshotCount, config.SnapshotCatchUpEntries = 500, 1000
 	config.MaxWalFiles, config.MaxSnapFiles = 2, 2
-	config.MaxRequestBytes = store.MaxObjectBytes
+	config.MaxRequestBytes, config.QuotaBackendBytes = store.MaxObjectBytes, quota
 	// A Service claims its node ports in one transaction.
 	config.MaxTxnOps = 8192
 	return config
@@ -64,7 +66,7 @@ func etcdConfig(dir string, log klog.Logger) *embed.Config {
 // starting lets one member of a process start at a time, since raft's status is published only for the latest.
 var starting sync.Mutex
 
-func startEtcd(ctx context.Context, dir *datadir.Dir) (_ *etcd, err error) {
+func startEtcd(ctx context.Context, dir *datadir.Dir, quota int64) (_ *etcd, err error) {
 	starting.Lock()
 	defer starting.Unlock()
 	// etcd panics on many kinds of damage.
@@ -79,7 +81,7 @@ func startEtcd(ctx context.Context, dir *datadir.Dir) (_ *etcd, err error) {
 	if err := checkDatabase(databasePath(dir)); err != nil {
 		return nil, err
 	}
-	server, err := embed.StartEtcd(etcdConfig(dir.Path(etcdFolder), klog.FromContext(ctx)))
+	server, err := embed.StartEtcd(etcdConfig(dir.Path(etcdFolder), quota, klog.FromContext(ctx)))
 	if err != nil {
 		return nil, err
 	}

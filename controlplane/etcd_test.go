@@ -51,7 +51,7 @@ func TestEventsAreStoredToExpire(t *testing.T) {
 	check(t, err)
 	plane.Stop()
 
-	store, err := startEtcd(t.Context(), opts.Dir)
+	store, err := startEtcd(t.Context(), opts.Dir, storeQuota)
 	check(t, err)
 	defer store.stop()
 	stored, err := store.client.Get(t.Context(), "/registry/core/events/default/a")
@@ -67,7 +67,7 @@ func TestTheStoreStartsWhileItReplaysALongLog(t *testing.T) {
 	t.Parallel()
 	dir := testOptions(t).Dir
 	for start := range 20 {
-		store, err := startEtcd(t.Context(), dir)
+		store, err := startEtcd(t.Context(), dir, storeQuota)
 		check(t, err)
 		for range 30 {
 			_, err = store.client.Put(t.Context(), "key", "value")
@@ -82,7 +82,7 @@ func TestTheStoreStartsWhileItReplaysALongLog(t *testing.T) {
 
 func TestWatchesSurviveABurstOfCancellations(t *testing.T) {
 	t.Parallel()
-	store, err := startEtcd(t.Context(), testOptions(t).Dir)
+	store, err := startEtcd(t.Context(), testOptions(t).Dir, storeQuota)
 	check(t, err)
 	defer store.stop()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

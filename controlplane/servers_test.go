@@ -19,7 +19,7 @@ func TestTwoServersOnOneStoreNeverGiveAnAddressTwice(t *testing.T) {
 	opts := testOptions(t)
 	id, err := loadIdentity(opts.Dir, opts.Network)
 	check(t, err)
-	store, err := startEtcd(t.Context(), opts.Dir)
+	store, err := startEtcd(t.Context(), opts.Dir, storeQuota)
 	check(t, err)
 	defer store.stop()
 

@@ -14,11 +14,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"wherry.dev/wherry/apiserver/registry"
+	"wherry.dev/wherry/apiserver/store"
 	"wherry.dev/wherry/internal/cluster"
 )
 
-// retryDelay spaces the attempts after a failure.
-const retryDelay = time.Second
+// The pause after a failure doubles from the first to the last of these.
+const firstRetry, lastRetry = time.Second, time.Minute
 
 // A Keeper creates the objects that are missing, and corrects the parts of them that the server owns.
 type Keeper struct {
@@ -59,13 +60,24 @@ func ensure[T registry.Object](want T, refresh func(stored T)) task {
 	}
 }
 
-// Ensure makes one pass. The writes run together, so that they share a few syncs of the disk.
-func (k *Keeper) Ensure(ctx context.Context) error {
+// Start makes the first pass. What users have put in its way, an object or a full store, is left to Run:
+// only a server that runs lets them take it away again.
+func (k *Keeper) Start(ctx context.Context) error {
+	err := k.ensureAll(ctx)
+	if apierrors.IsInvalid(err) || store.IsFull(err) {
+		k.wake()
+		return nil
+	}
+	return err
+}
+
+// ensureAll makes one pass. The writes run together, so that they share a few syncs of the disk.
+func (k *Keeper) ensureAll(ctx context.Context) error {
 	roles, err := roleTasks()
 	if err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
+	var group errgroup.Group
 	group.SetLimit(32)
 	for _, task := range append(k.systemTasks(), roles...) {
 		group.Go(func() error { return task(ctx, k.Registry) })
@@ -100,15 +112,19 @@ func (k *Keeper) wake() {
 
 // Run restores deleted objects until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
+	delay := firstRetry
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-k.deleted:
 		}
-		if err := k.Ensure(ctx); err != nil && ctx.Err() == nil {
+		if err := k.ensureAll(ctx); err == nil {
+			delay = firstRetry
+		} else if ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot restore a system object")
-			time.AfterFunc(retryDelay, k.wake)
+			time.AfterFunc(delay, k.wake)
+			delay = min(2*delay, lastRetry)
 		}
 	}
 }

@@ -46,6 +46,12 @@ func translate(ctx context.Context, err error) error {
 	return apierrors.NewTimeoutError("the store did not answer; the request may or may not have taken effect", 0)
 }
 
+// IsFull reports whether a write was refused because the store has no room.
+func IsFull(err error) bool {
+	var refusal *apierrors.StatusError
+	return errors.As(err, &refusal) && refusal.ErrStatus.Code == http.StatusInsufficientStorage
+}
+
 // translated is storage whose errors never quote etcd.
 type translated struct{ storage.Interface }
 

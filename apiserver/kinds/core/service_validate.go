@@ -41,6 +41,9 @@ func validateService(f check.Field, s *corev1.Service) {
 	check.OptionalEnum(f.At("trafficDistribution"), spec.TrafficDistribution, "PreferClose", corev1.ServiceTrafficDistributionPreferSameZone, corev1.ServiceTrafficDistributionPreferSameNode)
 	f.At("healthCheckNodePort").Want(spec.HealthCheckNodePort == 0 || needsHealthCheck(s), spec.HealthCheckNodePort,
 		"may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'")
+	for _, port := range spec.Ports {
+		f.At("healthCheckNodePort").Want(port.NodePort == 0 || port.NodePort != spec.HealthCheckNodePort, spec.HealthCheckNodePort, "provided port is already allocated")
+	}
 	validateLoadBalancer(f, s)
 }
 
