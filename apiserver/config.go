@@ -50,7 +50,7 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 	c.SkipOpenAPIInstallation = true
 	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "proxy", "log", "portforward"))
 	c.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
-		return genericapiserver.DefaultBuildHandlerChain(limitAliases(api, c), c)
+		return genericapiserver.DefaultBuildHandlerChain(limitBodies(api, c), c)
 	}
 	c.ShutdownWatchTerminationGracePeriod = 500 * time.Millisecond
 	c.LoopbackClientConfig = &rest.Config{

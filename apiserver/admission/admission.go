@@ -49,6 +49,7 @@ func Options(r *registry.Registry, decider authorizer.Authorizer, rbac *authz.RB
 			onCreate(rules.defaultIngressClass),
 		},
 		validating: []step{
+			limitDepth,
 			rules.restrictNodes,
 			rules.preventEscalation,
 			rules.authorizeStreams,
