@@ -166,7 +166,18 @@ func TestNobodyGrantsMoreThanTheyHold(t *testing.T) {
 func TestReadingEverythingIsNotRunningCommands(t *testing.T) {
 	ns := newNamespace(t)
 	post(t, "/apis/rbac.authorization.k8s.io/v1/clusterroles", `{metadata: {name: read-all}, rules: [{apiGroups: ["*"], resources: ["*"], verbs: [get, list]}]}`).want(t, http.StatusCreated)
-	send(t, bound(t, ns, "read-all"), http.MethodGet, "/api/v1/namespaces/"+ns+"/pods/a/exec?command=id", "").want(t, http.StatusForbidden, "cannot create")
+	reader := bound(t, ns, "read-all")
+	send(t, reader, http.MethodGet, "/api/v1/namespaces/"+ns+"/pods/a/exec?command=id", "").want(t, http.StatusForbidden, "cannot create")
+
+	post(t, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+		"{metadata: {name: read-all}, roleRef: {kind: ClusterRole, name: read-all}, subjects: [{kind: User, name: monitor}]}").want(t, http.StatusCreated)
+	monitor := ok(cluster.ConfigFor("monitor"))(t)
+	const proxy = "/api/v1/nodes/absent/proxy"
+	eventually(t, "the monitor may read from nodes", func() bool { return send(t, monitor, http.MethodGet, proxy+"/metrics", "").code == http.StatusNotFound })
+	for _, stream := range []string{"/exec/a/b/c", "/attach/a/b/c", "/portForward/a/b", "/%65xec/a/b/c", "/pods/%2E%2E/exec/a/b/c"} {
+		send(t, monitor, http.MethodGet, proxy+stream, "").want(t, http.StatusForbidden, "cannot create")
+		fetch(t, proxy+stream).want(t, http.StatusNotFound)
+	}
 }
 
 func TestImpersonationAndSelfKnowledge(t *testing.T) {

@@ -30,6 +30,10 @@ func TestANodeReachesOnlyWhatItsPodsNeed(t *testing.T) {
 		pod.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}}
 		uids[name] = string(ok(admin.CoreV1().Pods(ns).Create(t.Context(), pod, create))(t).UID)
 	}
+	event := func(name, host string) string {
+		return fmt.Sprintf("{metadata: {name: %s}, involvedObject: {namespace: %s}, source: {host: %s}}", name, ns, host)
+	}
+	post(t, in+"/events", event("theirs", "other")).want(t, http.StatusCreated)
 	token := func(pod, more string) string {
 		return fmt.Sprintf("spec: {boundObjectRef: {apiVersion: v1, kind: Pod, name: %s, uid: %s}, %s}", pod, uids[pod], more)
 	}
@@ -68,6 +72,12 @@ func TestANodeReachesOnlyWhatItsPodsNeed(t *testing.T) {
 		{"POST", "/api/v1/nodes", "metadata: {name: third}", false},
 		{"POST", leases, "metadata: {name: " + ns + "}", true},
 		{"POST", leases, "metadata: {name: other-" + ns + "}", false},
+		{"POST", in + "/events", event("mine", ns), true},
+		{"PATCH", in + "/events/mine", `{"count":2}`, true},
+		{"POST", in + "/events", event("forged", "other"), false},
+		{"PATCH", in + "/events/theirs", "{}", false},
+		{"PATCH", in + "/events/theirs", `{"source":{"host":"` + ns + `"}}`, false},
+		{"PATCH", "/apis/events.k8s.io/v1/namespaces/" + ns + "/events/theirs", "{}", false},
 		{"DELETE", in + "/pods/theirs", "", false},
 		{"DELETE", in + "/pods/mine?gracePeriodSeconds=0", "", true},
 	} {

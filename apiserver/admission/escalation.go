@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -100,13 +101,23 @@ func (r rules) checkHeld(a admission.Attributes, granted []rbacv1.PolicyRule) er
 // authorizeStreams demands "create" for exec, attach and port-forward also over WebSocket, where the
 // request is a GET. Otherwise a role that may read everything could run commands.
 func (r rules) authorizeStreams(ctx context.Context, a admission.Attributes) error {
-	switch a.GetObject().(type) {
-	case *corev1.PodExecOptions, *corev1.PodAttachOptions, *corev1.PodPortForwardOptions:
-		if !r.may(ctx, a, authorizer.AttributesRecord{Verb: "create", Resource: "pods", Subresource: a.GetSubresource(), Namespace: a.GetNamespace(), Name: a.GetName()}) {
-			return fmt.Errorf("user %q cannot create resource \"pods/%s\"", a.GetUserInfo().GetName(), a.GetSubresource())
-		}
+	resource := a.GetResource().Resource
+	if opensStream(a.GetObject()) && !r.may(ctx, a, authorizer.AttributesRecord{Verb: "create", Resource: resource, Subresource: a.GetSubresource(), Namespace: a.GetNamespace(), Name: a.GetName()}) {
+		return fmt.Errorf("user %q cannot create resource \"%s/%s\"", a.GetUserInfo().GetName(), resource, a.GetSubresource())
 	}
 	return nil
+}
+
+func opensStream(options runtime.Object) bool {
+	switch o := options.(type) {
+	case *corev1.PodExecOptions, *corev1.PodAttachOptions, *corev1.PodPortForwardOptions:
+		return true
+	case *corev1.NodeProxyOptions:
+		// The agent cannot make this check, since its caller is the server.
+		endpoint, _, _ := strings.Cut(path.Join("/", o.Path)[1:], "/")
+		return slices.Contains([]string{"exec", "attach", "portForward"}, endpoint)
+	}
+	return false
 }
 
 // authorizeSigners demands a permission on the signer itself from those who approve, sign or attest for it.

@@ -51,6 +51,11 @@ func (r rules) restrictNodes(ctx context.Context, a admission.Attributes) error 
 		if obj.Name != node {
 			return fmt.Errorf("node %q can only write the Lease of its own name", node)
 		}
+	case *corev1.Event:
+		old, _ := a.GetOldObject().(*corev1.Event)
+		if !reportedBy(node, obj) || (old != nil && !reportedBy(node, old)) {
+			return fmt.Errorf("node %q can only write Events that name it as their source", node)
+		}
 	case *authenticationv1.TokenRequest:
 		return r.restrictToken(ctx, node, a.GetNamespace(), obj.Spec)
 	case *certificatesv1.CertificateSigningRequest:
@@ -60,6 +65,10 @@ func (r rules) restrictNodes(ctx context.Context, a admission.Attributes) error 
 		}
 	}
 	return nil
+}
+
+func reportedBy(node string, e *corev1.Event) bool {
+	return cmp.Or(e.Source.Host, e.ReportingInstance) == node
 }
 
 func restrictNode(name string, node, old *corev1.Node) error {
