@@ -51,7 +51,7 @@ generate: tools ## Write the generated files.
 	hack/generate
 
 verify: generate ## Check that generated files and module files are current.
-	git diff --exit-code --stat -- '*/zz_generated.*'
+	git diff --exit-code --stat -- '*/zz_generated.*' config/crd
 	go mod tidy -diff
 
 lint: tools ## Run golangci-lint and go vet.

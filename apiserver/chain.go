@@ -22,6 +22,7 @@ import (
 	aggregatorscheme "k8s.io/kube-aggregator/pkg/apiserver/scheme"
 
 	"wherry.dev/wherry/apiserver/openapi"
+	"wherry.dev/wherry/internal/join"
 	"wherry.dev/wherry/internal/version"
 )
 
@@ -118,6 +119,7 @@ func (s *Server) builtInServer(c *config, next genericapiserver.DelegationTarget
 	for path, handler := range s.issuer.Discovery("https://" + server.ExternalAddress) {
 		server.Handler.NonGoRestfulMux.Handle(path, handler)
 	}
+	server.Handler.NonGoRestfulMux.UnlistedHandle(join.Path, s.desk)
 	return server, served, nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	apimachineryversion "k8s.io/apimachinery/pkg/version"
 	webhookinit "k8s.io/apiserver/pkg/admission/plugin/webhook/initializer"
+	tokenunion "k8s.io/apiserver/pkg/authentication/token/union"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	"k8s.io/apiserver/pkg/server/filters"
@@ -31,6 +32,8 @@ import (
 	"wherry.dev/wherry/apiserver/admission"
 	"wherry.dev/wherry/apiserver/authn"
 	"wherry.dev/wherry/apiserver/authz"
+	"wherry.dev/wherry/apiserver/enroll"
+	"wherry.dev/wherry/internal/join"
 	"wherry.dev/wherry/internal/version"
 )
 
@@ -99,7 +102,11 @@ func (s *Server) configureAccess(ctx context.Context, c *config, client kubernet
 	if err != nil {
 		return err
 	}
-	c.Authentication = genericapiserver.AuthenticationInfo{APIAudiences: []string{s.issuer.URL}, Authenticator: authn.Requests(clientCA, tokens)}
+	s.desk = &enroll.Desk{Registry: s.registry, Authority: s.opts.Authority, Network: s.opts.Network, OwnNode: s.opts.OwnNode}
+	if s.desk.Tokens, err = join.NewTokens(c.LoopbackClientConfig); err != nil {
+		return err
+	}
+	c.Authentication = genericapiserver.AuthenticationInfo{APIAudiences: []string{s.issuer.URL}, Authenticator: authn.Requests(clientCA, tokenunion.New(s.desk, tokens))}
 
 	rbac, err := authz.NewRBAC(s.informers.Rbac().V1())
 	if err != nil {

@@ -20,10 +20,12 @@ import (
 
 	"wherry.dev/wherry/apiserver/authn"
 	"wherry.dev/wherry/apiserver/bootstrap"
+	"wherry.dev/wherry/apiserver/enroll"
 	"wherry.dev/wherry/apiserver/kinds/coordination"
 	"wherry.dev/wherry/apiserver/registry"
 	"wherry.dev/wherry/apiserver/store"
 	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/pki"
 )
 
 // CertFiles are the paths of a certificate and its key. They are read again when they change.
@@ -35,6 +37,8 @@ type Options struct {
 	// ID tells this server from the others of its cluster, and lasts across restarts.
 	ID      string
 	Network cluster.Network
+	// OwnNode is the node on this host, if there is one.
+	OwnNode string
 
 	Listener net.Listener
 	// Address is where pods and other hosts reach the listener.
@@ -44,6 +48,7 @@ type Options struct {
 
 	// CA signs the certificates of clients, agents and the server itself.
 	CA          []byte
+	Authority   pki.Authority
 	Serving     CertFiles
 	AgentClient CertFiles
 	// FrontProxy signs FrontProxyClient, with which the server calls aggregated servers.
@@ -68,6 +73,7 @@ type Server struct {
 	informers  informers.SharedInformerFactory
 	issuer     *authn.Issuer
 	heartbeats *coordination.Heartbeats
+	desk       *enroll.Desk
 	keeper     *bootstrap.Keeper
 	front      *genericapiserver.GenericAPIServer
 	ready      chan struct{}

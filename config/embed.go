@@ -7,3 +7,9 @@ import _ "embed"
 //
 //go:embed roles.yaml
 var Roles []byte
+
+// JoinTokens is the definition of that kind. It is installed with the first token, so that a cluster of
+// one host does not pay for serving it.
+//
+//go:embed crd/wherry.dev_jointokens.yaml
+var JoinTokens []byte

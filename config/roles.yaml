@@ -400,3 +400,21 @@ rules:
   resources: [configmaps]
   resourceNames: [extension-apiserver-authentication]
   verbs: [get, list, watch]
+---
+# Hosts with a join token get their first certificates here, and nodes renew them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: wherry:join
+rules:
+- nonResourceURLs: [/wherry/v1/join]
+  verbs: [post]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: wherry:join
+roleRef: {kind: ClusterRole, name: "wherry:join"}
+subjects:
+- {kind: Group, name: "wherry:joining"}
+- {kind: Group, name: "system:nodes"}

@@ -17,11 +17,8 @@ import (
 	"wherry.dev/wherry/internal/pki"
 )
 
-const (
-	renewAfter = pki.Lifetime / 4
-	// renewalCheck is short so that a clock which jumps, or a host which slept, is noticed.
-	renewalCheck = time.Minute
-)
+// renewalCheck is short so that a clock which jumps, or a host which slept, is noticed.
+const renewalCheck = time.Minute
 
 // certificates issues the certificates of this host's parts, at each start and again as they age. Each
 // goes in one file with its key, so the two cannot be read out of step. Their users reload the files.
@@ -52,7 +49,8 @@ func (l leaf) write() error {
 		err = os.MkdirAll(filepath.Dir(l.path), 0o700)
 	}
 	if err == nil {
-		err = atomicfile.Write(l.path, slices.Concat(pair.Cert, pair.Key), 0o600)
+		// With the authority in the chain, a joining host can check it against the pin in its token.
+		err = atomicfile.Write(l.path, slices.Concat(pair.Cert, l.authority.Cert(), pair.Key), 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("issuing %s: %w", l.path, err)
@@ -71,7 +69,7 @@ func (c *certificates) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case now := <-ticker.C:
-			if age := now.Sub(issued); age >= 0 && age < renewAfter {
+			if age := now.Sub(issued); age >= 0 && age < pki.RenewAfter {
 				continue
 			}
 			if err := c.renew(); err != nil {

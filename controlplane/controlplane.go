@@ -34,6 +34,8 @@ type Options struct {
 	// Names are further host names and addresses by which clients reach it.
 	Names   []string
 	Network NetworkFunc
+	// NodeName is that of the agent on this host, if there is one.
+	NodeName string
 
 	// ClientQPS and ClientBurst limit the controllers and the local agent. A negative rate is no limit.
 	ClientQPS   float32
@@ -230,6 +232,7 @@ func (c *ControlPlane) serverOptions(store *etcd) (apiserver.Options, error) {
 	opts := apiserver.Options{
 		Etcd: store.client, ID: id.ServerID, Network: id.Network,
 		Listener: c.opts.Listener, Address: c.opts.Address, LocalURL: c.url,
+		OwnNode: c.opts.NodeName, Authority: c.ca,
 		CA: id.CA.Cert, FrontProxy: bootstrap.FrontProxy{CA: id.FrontProxyCA.Cert, User: frontProxyUser},
 		TokenKey: id.TokenKey, EncryptionKeys: id.EncryptionKeys,
 		AuthenticationConfig: c.opts.AuthenticationConfig, AuditPolicy: c.opts.AuditPolicy, AuditLog: c.opts.AuditLog,

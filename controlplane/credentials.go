@@ -1,10 +1,6 @@
 package controlplane
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"net/netip"
-
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
@@ -42,24 +38,13 @@ func (c *ControlPlane) lastingConfig(file, name string, groups ...string) (*rest
 	}, err
 }
 
-// NodeCredentials are what the agent on this host needs in order to call the server and be called by it.
-type NodeCredentials struct {
-	Config         *rest.Config
-	GetCertificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
-	ClientCAs      *x509.CertPool
-}
-
 // NodeCredentials issues the certificates of this host's agent. They grant no more than any other node's.
-func (c *ControlPlane) NodeCredentials(name string, address netip.Addr) (NodeCredentials, error) {
+func (c *ControlPlane) NodeCredentials() (pki.NodeCredentials, error) {
+	name := c.opts.NodeName
 	config, err := c.lastingConfig("node-client", cluster.NodeUserPrefix+name, user.NodesGroup)
 	if err != nil {
-		return NodeCredentials{}, err
+		return pki.NodeCredentials{}, err
 	}
-	serving, err := c.certificates.issue("node-serving", c.ca, pki.Server(cluster.NodeUserPrefix+name, cluster.AgentServerName(name), address.String()))
-	pool := x509.NewCertPool()
-	pool.AppendCertsFromPEM(c.identity.CA.Cert)
-	return NodeCredentials{Config: config, ClientCAs: pool, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-		pair, err := tls.LoadX509KeyPair(serving.Cert, serving.Key)
-		return &pair, err
-	}}, err
+	serving, err := c.certificates.issue("node-serving", c.ca, pki.Server(cluster.NodeUserPrefix+name, cluster.AgentServerName(name), c.opts.Address.String()))
+	return pki.NodeCredentials{Config: config, ServingFile: serving.Cert}, err
 }

@@ -16,8 +16,6 @@ import (
 	"wherry.dev/wherry/internal/pki"
 )
 
-const identityFile = "server.json"
-
 // identity is all that a server cannot make again, apart from the store. It is one file so that it is
 // always written whole.
 type identity struct {
@@ -35,7 +33,7 @@ type identity struct {
 
 // loadIdentity reads the server's identity, or makes one on the first start.
 func loadIdentity(dir *datadir.Dir, network NetworkFunc) (*identity, error) {
-	data, err := os.ReadFile(dir.Path(identityFile))
+	data, err := os.ReadFile(dir.Path(datadir.ServerFile))
 	if errors.Is(err, fs.ErrNotExist) && !storeExists(dir) {
 		return newIdentity(dir, network)
 	}
@@ -44,7 +42,7 @@ func loadIdentity(dir *datadir.Dir, network NetworkFunc) (*identity, error) {
 		err = json.Unmarshal(data, id)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the cluster's keys (%w): restore %s from a copy of the data folder", err, dir.Path(identityFile))
+		return nil, fmt.Errorf("cannot read the cluster's keys (%w): restore %s from a copy of the data folder", err, dir.Path(datadir.ServerFile))
 	}
 	_, err = network(&id.Network)
 	return id, err
@@ -74,7 +72,7 @@ func newIdentity(dir *datadir.Dir, network NetworkFunc) (*identity, error) {
 func (id *identity) save(dir *datadir.Dir) error {
 	data, err := json.MarshalIndent(id, "", "  ")
 	if err == nil {
-		err = atomicfile.Write(dir.Path(identityFile), data, 0o600)
+		err = atomicfile.Write(dir.Path(datadir.ServerFile), data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("saving the cluster's keys: %w", err)

@@ -127,7 +127,7 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 
 	a.network, err = network.New(network.Options{
 		NodeName: a.NodeName, NodeIP: a.NodeIP, Cluster: a.Network, Events: a.events,
-		Services: a.api.all.Core().V1().Services(), EndpointSlices: a.api.all.Discovery().V1().EndpointSlices(),
+		Nodes: a.api.all.Core().V1().Nodes(), Services: a.api.all.Core().V1().Services(), EndpointSlices: a.api.all.Discovery().V1().EndpointSlices(),
 	})
 	if err != nil {
 		return fmt.Errorf("reading the pod network: %w", err)
@@ -195,7 +195,7 @@ func (a *agent) newNode() error {
 	}
 	host.Capacity, host.Reserved = a.resources(disk)
 	a.node, err = node.New(node.Config{
-		Host: host, Client: a.api.CoreV1().Nodes(), Informer: a.api.ownNode.Core().V1().Nodes(),
+		Host: host, Client: a.api.CoreV1().Nodes(), Informer: a.api.all.Core().V1().Nodes(),
 		PodCIDR: a.network.SetPodCIDR,
 	})
 	return err

@@ -18,8 +18,8 @@ import (
 type api struct {
 	kubernetes.Interface
 	// leases has a rate limit of its own, so that a burst of pods cannot make the node look dead.
-	leases                coordinationclient.LeaseInterface
-	all, ownNode, ownPods informers.SharedInformerFactory
+	leases       coordinationclient.LeaseInterface
+	all, ownPods informers.SharedInformerFactory
 }
 
 func newAPI(config *rest.Config, node string) (*api, error) {
@@ -49,13 +49,12 @@ func newAPI(config *rest.Config, node string) (*api, error) {
 	return &api{
 		Interface: client, leases: leases.Leases(corev1.NamespaceNodeLease),
 		all:     factory(fields.Everything()),
-		ownNode: factory(fields.OneTermEqualSelector(metav1.ObjectNameField, node)),
 		ownPods: factory(fields.OneTermEqualSelector("spec.nodeName", node)),
 	}, nil
 }
 
 func (a *api) runInformers(ctx context.Context) {
-	for _, factory := range []informers.SharedInformerFactory{a.all, a.ownNode, a.ownPods} {
+	for _, factory := range []informers.SharedInformerFactory{a.all, a.ownPods} {
 		factory.StartWithContext(ctx)
 		defer factory.Shutdown()
 	}

@@ -1,4 +1,4 @@
-// Package config is the type of Wherry's config file. Each key is a flag of wherry up in camel case,
+// Package config is the type of Wherry's config file. Each key is a flag of wherry up or join in camel case,
 // and a flag that is given wins over the file.
 package config
 
@@ -40,6 +40,8 @@ type Config struct {
 
 	KubeAPIQPS   float32 `json:"kubeApiQps"`
 	KubeAPIBurst int     `json:"kubeApiBurst"`
+
+	Token string `json:"token"`
 
 	NoAgent              bool              `json:"noAgent"`
 	NodeName             string            `json:"nodeName"`

@@ -36,7 +36,7 @@ var (
 		rule("", "services", "get list watch"),
 		rule("discovery.k8s.io", "endpointslices", "get list watch"),
 		rule("node.k8s.io", "runtimeclasses", "get list watch"),
-		rule("", "nodes", "create"),
+		rule("", "nodes", "create get list watch"),
 		rule("", "events", "create update patch"),
 		rule("events.k8s.io", "events", "create update patch"),
 		rule("authentication.k8s.io", "tokenreviews", "create"),
@@ -45,7 +45,7 @@ var (
 	}
 	// forOwnName is allowed on the object that has the node's name.
 	forOwnName = []rbacv1.PolicyRule{
-		rule("", "nodes", "get list watch update patch"),
+		rule("", "nodes", "update patch"),
 		rule("", "nodes/status", "get update patch"),
 	}
 	forOwnLease = rule("coordination.k8s.io", "leases", "get create update patch delete")

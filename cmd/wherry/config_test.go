@@ -22,7 +22,7 @@ func load(t *testing.T, content string, args ...string) (config.Config, error) {
 	if err := errors.Join(os.WriteFile(path, []byte(content), 0o600), cmd.ParseFlags(args)); err != nil {
 		t.Fatal(err)
 	}
-	return withFile(path, cmd.Flags())
+	return withFile(path, bindUpFlags, cmd.Flags())
 }
 
 func TestEveryFlagHasItsKeyInTheFile(t *testing.T) {
@@ -31,7 +31,9 @@ func TestEveryFlagHasItsKeyInTheFile(t *testing.T) {
 		keys[field.Tag.Get("json")] = true
 	}
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	bindFlags(flags, &config.Config{})
+	flags.AddFlagSet(upCommand().Flags())
+	flags.AddFlagSet(joinCommand().Flags())
+	keys["config"] = true
 	flags.VisitAll(func(flag *pflag.Flag) {
 		key := regexp.MustCompile(`-.`).ReplaceAllStringFunc(flag.Name, func(s string) string { return strings.ToUpper(s[1:]) })
 		if !keys[key] {

@@ -14,13 +14,16 @@ import (
 	"wherry.dev/wherry/nodeagent"
 )
 
-// bindFlags makes a flag for each field of c, and sets the field to its default.
-func bindFlags(flags *pflag.FlagSet, c *config.Config) {
-	flags.StringVar(&c.DataDir, "data-dir", defaultDataDir(), "folder for all of the cluster's data")
-	flags.IntVarP(&c.Verbosity, "verbosity", "v", 0, "0 logs only trouble; each step up to 6 logs more")
+const defaultPort = 6443
+
+// A bindFunc makes the flags of a command for fields of c, and sets those fields to their defaults.
+type bindFunc func(flags *pflag.FlagSet, c *config.Config)
+
+func bindUpFlags(flags *pflag.FlagSet, c *config.Config) {
+	bindHostFlags(flags, c)
 
 	flags.TextVar(&c.BindAddress, "bind-address", c.BindAddress, "`address` on which the API listens (default all)")
-	flags.Uint16Var(&c.Port, "port", 6443, "port on which the API listens")
+	flags.Uint16Var(&c.Port, "port", defaultPort, "port on which the API listens")
 	flags.StringSliceVar(&c.TLSSANs, "tls-san", nil, "further `names` and addresses by which clients reach the API")
 
 	flags.TextVar(&c.PodCIDR, "pod-cidr", c.PodCIDR, "address `range` of pods in a new cluster (default a /16 that the host does not route)")
@@ -32,10 +35,19 @@ func bindFlags(flags *pflag.FlagSet, c *config.Config) {
 	flags.StringVar(&c.AuditLogPath, "audit-log-path", "", "`file` for the audit log (default audit.log in the data folder)")
 	flags.BoolVar(&c.RotateSecretsKey, "rotate-secrets-key", false, "encrypt all Secrets with a new key while starting")
 
+	flags.BoolVar(&c.NoAgent, "no-agent", false, "run only the control plane, which needs neither root nor Docker")
+}
+
+func bindJoinFlags(flags *pflag.FlagSet, c *config.Config) {
+	flags.StringVar(&c.Token, "token", "", "`token` from wherry token create; other users cannot see one that is in the config file")
+	bindHostFlags(flags, c)
+}
+
+func bindHostFlags(flags *pflag.FlagSet, c *config.Config) {
+	flags.StringVar(&c.DataDir, "data-dir", defaultDataDir(), "folder for all of the cluster's data")
+	flags.IntVarP(&c.Verbosity, "verbosity", "v", 0, "0 logs only trouble; each step up to 6 logs more")
 	flags.Float32Var(&c.KubeAPIQPS, "kube-api-qps", -1, "requests a second for the controllers, and for the agent; -1 leaves it to the server's fair queueing")
 	flags.IntVar(&c.KubeAPIBurst, "kube-api-burst", 100, "requests by which they may briefly exceed --kube-api-qps")
-
-	flags.BoolVar(&c.NoAgent, "no-agent", false, "run only the control plane, which needs neither root nor Docker")
 	flags.StringVar(&c.NodeName, "node-name", "", "`name` of this node (default the host name)")
 	flags.TextVar(&c.NodeIP, "node-ip", c.NodeIP, "`address` by which others reach this host (default that of its default route)")
 	flags.StringToStringVar(&c.NodeLabels, "node-labels", nil, "`labels` of this node, such as disk=ssd,rack=2")
@@ -48,10 +60,10 @@ func bindFlags(flags *pflag.FlagSet, c *config.Config) {
 }
 
 // withFile returns the defaults, overlaid with a config file and then with the flags that were given.
-func withFile(path string, given *pflag.FlagSet) (config.Config, error) {
+func withFile(path string, bind bindFunc, given *pflag.FlagSet) (config.Config, error) {
 	var c config.Config
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	bindFlags(flags, &c)
+	bind(flags, &c)
 	err := c.Load(path)
 	given.Visit(func(flag *pflag.Flag) {
 		value := flag.Value.String()

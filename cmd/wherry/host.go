@@ -32,8 +32,8 @@ func complete(c *config.Config) error {
 		}
 		c.NodeName = strings.ToLower(hostname)
 	}
-	if !c.NoAgent && (len(validation.IsDNS1123Subdomain(c.NodeName)) > 0 || len(c.NodeName) > validation.DNS1123LabelMaxLength) {
-		return fmt.Errorf("%q cannot name a node: choose up to 63 lower-case letters, digits, hyphens and dots with --node-name", c.NodeName)
+	if err := cluster.CheckNodeName(c.NodeName); err != nil && !c.NoAgent {
+		return err
 	}
 	if c.ClusterDomain != "" && len(validation.IsDNS1123Subdomain(c.ClusterDomain)) > 0 {
 		return fmt.Errorf("--cluster-domain %q is not a DNS name in lower case", c.ClusterDomain)

@@ -20,7 +20,10 @@ import (
 	"wherry.dev/wherry/internal/datadir"
 )
 
-const contextName = "wherry"
+const (
+	contextName     = "wherry"
+	adminKubeconfig = "admin.kubeconfig"
+)
 
 // publishKubeconfig gives the administrator's credentials to whoever started Wherry, and keeps a copy in
 // the data folder. It returns the kubectl command that uses them.
@@ -29,7 +32,7 @@ func publishKubeconfig(plane *controlplane.ControlPlane, dir *datadir.Dir, log k
 	if err != nil {
 		return "", err
 	}
-	spare := kubeconfigFile{path: dir.Path("admin.kubeconfig"), uid: -1, gid: -1}
+	spare := kubeconfigFile{path: dir.Path(adminKubeconfig), uid: -1, gid: -1}
 	if _, err := spare.add(admin); err != nil {
 		return "", fmt.Errorf("writing %s: %w", spare.path, err)
 	}

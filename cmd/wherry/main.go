@@ -47,6 +47,6 @@ func rootCommand() *cobra.Command {
 	}
 	root.Flags().StringVar(&showVersion, "version", "", "print the version; --version=raw adds the commit and the state of the tree")
 	root.Flags().Lookup("version").NoOptDefVal = "true"
-	root.AddCommand(upCommand(), kubectlCommand())
+	root.AddCommand(upCommand(), tokenCommand(), joinCommand(), kubectlCommand())
 	return root
 }

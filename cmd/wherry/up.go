@@ -6,71 +6,33 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
 
 	"wherry.dev/wherry/apis/config"
 	"wherry.dev/wherry/controlplane"
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/datadir"
-	"wherry.dev/wherry/internal/version"
 	"wherry.dev/wherry/nodeagent"
 )
 
-// stopLimit bounds a stop that something holds up, such as a webhook that does not answer. Leaving
-// without it loses nothing: every part is built to be killed.
-const stopLimit = 2500 * time.Millisecond
-
 func upCommand() *cobra.Command {
-	var c config.Config
-	var file string
-	cmd := &cobra.Command{
+	return daemon(&cobra.Command{
 		Use:   "up",
 		Short: "Run the control plane and this host's node agent, in the foreground",
 		Long: "Runs a cluster on this host, and adds the context \"wherry\" to your kubeconfig.\n" +
 			"Stopping it stops no pod: the next start takes them over again.",
 		Example: "  sudo wherry up\n  wherry up --no-agent",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if file != "" {
-				if c, err = withFile(file, cmd.Flags()); err != nil {
-					return err
-				}
-			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-			// A second signal ends the process at once.
-			context.AfterFunc(ctx, stop)
-			ctx = withLogging(ctx, cmd.ErrOrStderr(), c.Verbosity)
-			context.AfterFunc(ctx, func() { time.AfterFunc(stopLimit, func() { os.Exit(0) }) })
-			if err := up(ctx, c, cmd.OutOrStdout()); ctx.Err() == nil {
-				return err
-			}
-			return nil
-		},
-	}
-	cmd.Flags().SortFlags = false
-	cmd.Flags().StringVar(&file, "config", "", "YAML `file` that sets any of these flags, by their names in camel case")
-	bindFlags(cmd.Flags(), &c)
-	return cmd
+	}, bindUpFlags, runUp)
 }
 
-func up(ctx context.Context, c config.Config, out io.Writer) error {
+func runUp(ctx context.Context, c config.Config, _ []string, out io.Writer) error {
 	began := time.Now()
-	if !c.NoAgent {
-		if err := nodeagent.Check(ctx); err != nil {
-			return err
-		}
-	}
-	if err := complete(&c); err != nil {
-		return err
-	}
-	dir, err := datadir.Open(c.DataDir)
+	dir, err := prepareHost(ctx, &c, datadir.ServerFile)
 	if err != nil {
 		return err
 	}
@@ -87,7 +49,7 @@ func up(ctx context.Context, c config.Config, out io.Writer) error {
 	}
 
 	plane, err := controlplane.Start(ctx, controlplane.Options{
-		Dir: dir, Listener: apiListener, Address: c.NodeIP, Names: certificateNames(c), Network: chooseNetwork(c),
+		Dir: dir, Listener: apiListener, Address: c.NodeIP, Names: certificateNames(c), Network: chooseNetwork(c), NodeName: c.NodeName,
 		ClientQPS: c.KubeAPIQPS, ClientBurst: c.KubeAPIBurst, RotateEncryptionKey: c.RotateSecretsKey,
 		AuthenticationConfig: c.AuthenticationConfig, AuditPolicy: c.AuditPolicyFile, AuditLog: cmp.Or(c.AuditLogPath, dir.Path("audit.log")),
 	})
@@ -105,16 +67,12 @@ func up(ctx context.Context, c config.Config, out io.Writer) error {
 	if c.NoAgent {
 		close(nodeReady)
 	} else {
-		credentials, err := plane.NodeCredentials(c.NodeName, c.NodeIP)
+		credentials, err := plane.NodeCredentials()
 		if err != nil {
 			return err
 		}
 		parts.Go(func() error {
-			return nodeagent.Run(ctx, credentials.Config, nodeagent.Options{
-				NodeName: c.NodeName, NodeIP: c.NodeIP, Labels: c.NodeLabels, Policy: agentPolicy(c), Version: version.Info().GitVersion,
-				DataDir: dir.Path("agent"), Network: plane.Network(), OnReady: func() { close(nodeReady) },
-				Listener: agentListener, GetCertificate: credentials.GetCertificate, ClientCAs: credentials.ClientCAs,
-			})
+			return nodeagent.Run(ctx, credentials.Config, agentOptions(c, dir, plane.Network(), credentials, agentListener, func() { close(nodeReady) }))
 		})
 	}
 	parts.Go(func() error {
@@ -136,7 +94,7 @@ func up(ctx context.Context, c config.Config, out io.Writer) error {
 }
 
 func certificateNames(c config.Config) []string {
-	if len(validation.IsDNS1123Subdomain(c.NodeName)) > 0 {
+	if cluster.CheckNodeName(c.NodeName) != nil {
 		return c.TLSSANs
 	}
 	return append([]string{c.NodeName}, c.TLSSANs...)

@@ -20,6 +20,12 @@ const Format = 1
 
 const formatFile = "format"
 
+// A folder is a server's or a joined node's, by which of these files it has.
+const (
+	ServerFile = "server.json"
+	NodeFile   = "node.json"
+)
+
 // A Dir is a data folder that this process holds.
 type Dir struct {
 	path string
@@ -87,6 +93,16 @@ func (d *Dir) initialize() error {
 		return unusable(d.path, err)
 	}
 	return atomicfile.Write(d.Path(formatFile), fmt.Appendln(nil, Format), 0o600)
+}
+
+// CheckRole refuses a folder that has the other role, whose pods and volumes would be taken for strays.
+func (d *Dir) CheckRole(file string) error {
+	for other, command := range map[string]string{ServerFile: "up", NodeFile: "join"} {
+		if _, err := os.Stat(d.Path(other)); err == nil && other != file {
+			return fmt.Errorf("%s was made by wherry %s: run that, or choose another --data-dir", d.path, command)
+		}
+	}
+	return nil
 }
 
 // Path returns the absolute path of something in the folder.

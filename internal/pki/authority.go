@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
 	"fmt"
 	"net"
 	"time"
@@ -21,6 +22,9 @@ import (
 const (
 	// Lifetime is how long a certificate lasts unless its request says otherwise.
 	Lifetime = 365 * 24 * time.Hour
+
+	// RenewAfter is the age at which a certificate that is in use is replaced.
+	RenewAfter = Lifetime / 4
 
 	// clockSkew is how far a peer's clock may be behind without it refusing a new certificate.
 	clockSkew = 5 * time.Minute
@@ -71,6 +75,11 @@ func LoadAuthority(root KeyPair) (Authority, error) {
 		return Authority{}, fmt.Errorf("loading a certificate authority: %w", err)
 	}
 	return Authority{cert: pair.Leaf, key: pair.PrivateKey.(crypto.Signer)}, nil
+}
+
+// Cert is the authority's own certificate, in PEM.
+func (a Authority) Cert() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: a.cert.Raw})
 }
 
 // Sign returns a PEM certificate for a public key, with the names and usages of template.

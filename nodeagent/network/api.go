@@ -21,7 +21,8 @@ type Options struct {
 	NodeIP   netip.Addr
 	Cluster  cluster.Network
 
-	// Services and EndpointSlices cover all namespaces. The caller starts them, after New.
+	// These cover the whole cluster. The caller starts them, after New.
+	Nodes          coreinformers.NodeInformer
 	Services       coreinformers.ServiceInformer
 	EndpointSlices discoveryinformers.EndpointSliceInformer
 

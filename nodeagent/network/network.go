@@ -35,8 +35,9 @@ type Network struct {
 	podLocks keymutex.KeyMutex
 
 	// wake asks Run for a pass, and disturbed for one that also checks the host.
-	wake, disturbed signal
-	tableTouched    atomic.Bool
+	// moved asks for such a check at once, because nodes have come, gone or moved.
+	wake, disturbed, moved signal
+	tableTouched           atomic.Bool
 
 	mu       sync.Mutex
 	podCIDR  netip.Prefix
@@ -60,6 +61,7 @@ func New(opts Options) (*Network, error) {
 		podLocks:  keymutex.NewHashed(256),
 		wake:      newSignal(),
 		disturbed: newSignal(),
+		moved:     newSignal(),
 		rulesErr:  errStarting,
 		changed:   make(chan struct{}),
 	}
@@ -73,7 +75,7 @@ func New(opts Options) (*Network, error) {
 	n.proxy = proxy.New(proxy.Options{
 		NodeName: opts.NodeName, Cluster: opts.Cluster, Catalog: n.catalog, Events: opts.Events, TableChanged: n.tableChanged,
 	})
-	return n, nil
+	return n, n.watchNodes()
 }
 
 // Status returns nil once the rules are in and the pod range is known, or else why the node is not

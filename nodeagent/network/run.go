@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
 
 	"wherry.dev/wherry/nodeagent/network/dns"
 	"wherry.dev/wherry/nodeagent/network/firewall"
@@ -36,7 +37,7 @@ func (n *Network) Run(ctx context.Context) error {
 	group.Go(func() error {
 		n.proxy.AdoptHostPorts(n.links.Address)
 		// An earlier agent's rules serve on until we know what replaces them.
-		if n.catalog.Wait(ctx) == nil {
+		if n.catalog.Wait(ctx) == nil && cache.WaitFor(ctx, "", n.opts.Nodes.Informer().HasSyncedChecker()) {
 			n.loop(ctx, group)
 		}
 		return nil
@@ -72,7 +73,12 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 			n.proxy.SetDNS(server.Addr())
 			group.Go(func() error { return server.Serve(ctx) })
 		}
-		return n.firewall.Ensure(ctx, podlink.Uplink(n.opts.NodeIP).Name)
+		uplink := podlink.Uplink(n.opts.NodeIP)
+		// One node that cannot be routed to must not make this one unready. The next check tries again.
+		if err := n.connectNodes(uplink); err != nil {
+			log.Error(err, "Cannot route to every other node")
+		}
+		return n.firewall.Ensure(ctx, uplink.Name)
 	}
 	check := time.NewTimer(0)
 	defer check.Stop()
@@ -111,6 +117,8 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 		case <-ctx.Done():
 			return
 		case <-n.wake:
+		case <-n.moved:
+			due = true
 		case <-disturbed:
 			// Deaf until the check, so that a stream of changes cannot put it off.
 			disturbed = nil

@@ -79,7 +79,7 @@ type cluster struct {
 	client  *kubernetes.Clientset
 }
 
-func bootHost(ctx context.Context) (*cluster, func() error, error) {
+func bootHosts(ctx context.Context, count int) ([]*cluster, func() error, error) {
 	if err := lab.Check(); err != nil {
 		return nil, nil, fmt.Errorf("these tests need a lab, which make test sets up: %w", err)
 	}
@@ -91,30 +91,44 @@ func bootHost(ctx context.Context) (*cluster, func() error, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	l, err := lab.Up(ctx, dir, 1)
+	l, err := lab.Up(ctx, dir, count)
 	if err != nil {
 		return nil, nil, err
 	}
-	return &cluster{Host: l.Hosts[0], outside: l.Switch, binary: path}, l.Down, nil
+	var hosts []*cluster
+	for _, host := range l.Hosts {
+		hosts = append(hosts, &cluster{Host: host, outside: l.Switch, binary: path})
+	}
+	return hosts, l.Down, nil
 }
 
 // ownHost returns a host without Wherry, for a test that stops, kills or reconfigures it.
 func ownHost(t *testing.T) *cluster {
 	t.Helper()
-	c, down, err := bootHost(t.Context())
-	must(t, err)
-	t.Cleanup(func() {
-		c.logOnFailure(t)
-		must(t, down())
-	})
-	return c
+	return ownHosts(t, 1)[0]
 }
 
-var sharedCluster = sync.OnceValues(func() (c *cluster, err error) {
-	if c, atExit, err = bootHost(context.Background()); err != nil {
+// ownHosts returns several, on one network.
+func ownHosts(t *testing.T, count int) []*cluster {
+	t.Helper()
+	hosts, down, err := bootHosts(t.Context(), count)
+	must(t, err)
+	t.Cleanup(func() {
+		for _, c := range hosts {
+			c.logOnFailure(t)
+		}
+		must(t, down())
+	})
+	return hosts
+}
+
+var sharedCluster = sync.OnceValues(func() (*cluster, error) {
+	hosts, down, err := bootHosts(context.Background(), 1)
+	if err != nil {
 		return nil, err
 	}
-	return c, c.start()
+	atExit = down
+	return hosts[0], hosts[0].start()
 })
 
 // shared returns a namespace of the test's own on a cluster that other tests use at the same time.
@@ -128,7 +142,7 @@ func shared(t *testing.T) *namespace {
 
 func (c *cluster) logOnFailure(t *testing.T) {
 	if t.Failed() && c.process != nil {
-		t.Logf("wherry's output:\n%s", c.process.Output())
+		t.Logf("wherry's output on %s:\n%s", c.Name(), c.process.Output())
 	}
 }
 

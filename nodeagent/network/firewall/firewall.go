@@ -105,7 +105,8 @@ func (f *Firewall) rules(uplink string) []string {
 	)
 	pods := f.PodLinks + "+"
 	rules := []string{
-		forward + "-o " + pods + known,
+		// Wherry's own table has let only nodes, pods and exposed ports get this far.
+		forward + "-o " + pods + " -j ACCEPT",
 		forward + "-i " + pods + known,
 		forward + fmt.Sprintf("-m connmark --mark %#x/%#[1]x", f.ExposedMark) + known,
 	}

@@ -64,6 +64,17 @@ var (
 // FromLinks is `iifname "prefix*"`.
 func FromLinks(prefix string) Rule { return Rule{meta(expr.MetaKeyIIFNAME, 1), equal([]byte(prefix))} }
 
+// ToLinks is `oifname "prefix*"`.
+func ToLinks(prefix string) Rule { return Rule{meta(expr.MetaKeyOIFNAME, 1), equal([]byte(prefix))} }
+
+// ToUDPPort is `udp dport number`.
+func ToUDPPort(number uint16) Rule {
+	return Rule{meta(expr.MetaKeyL4PROTO, 1), equal([]byte{unix.IPPROTO_UDP}), port(1), equal(binaryutil.BigEndian.PutUint16(number))}
+}
+
+// NotFrom is `ip saddr != prefix`.
+func NotFrom(prefix netip.Prefix) Rule { return within(sourceOffset, prefix, unequal) }
+
 // From is `ip saddr prefix`.
 func From(prefix netip.Prefix) Rule { return within(sourceOffset, prefix, equal) }
 
@@ -107,6 +118,9 @@ func Remember(set string, d time.Duration) Rule {
 func ByAddress(name string) Rule {
 	return Rule{address(destinationOffset), meta(expr.MetaKeyL4PROTO, unix.NFT_REG32_01), port(unix.NFT_REG32_02), verdictOf(name)}
 }
+
+// BySource is `ip saddr vmap @name`.
+func BySource(name string) Rule { return Rule{address(sourceOffset), verdictOf(name)} }
 
 // ByPort is `meta l4proto . th dport vmap @name`.
 func ByPort(name string) Rule {

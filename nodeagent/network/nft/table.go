@@ -74,6 +74,8 @@ const (
 	AddressMap SetKind = iota + 1
 	// PortMap is a verdict map keyed by protocol and port.
 	PortMap
+	// SourceMap is a verdict map keyed by address.
+	SourceMap
 	// ClientSet holds source addresses that rules add and that expire.
 	ClientSet
 )
@@ -88,13 +90,15 @@ func (k SetKind) set(name string) *nftables.Set {
 		set.KeyType = nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService)
 	case PortMap:
 		set.KeyType = nftables.MustConcatSetType(nftables.TypeInetProto, nftables.TypeInetService)
+	case SourceMap:
+		set.KeyType = nftables.TypeIPAddr
 	case ClientSet:
 		set.KeyType, set.IsMap, set.Dynamic, set.HasTimeout = nftables.TypeIPAddr, false, true, true
 	}
 	return set
 }
 
-// Key names an element of a verdict map. In a PortMap it has no address.
+// Key names an element of a verdict map. In a PortMap it has no address, and in a SourceMap nothing else.
 type Key struct {
 	Map      string
 	Addr     netip.Addr
@@ -104,6 +108,9 @@ type Key struct {
 
 // bytes pads each field to a register of four bytes.
 func (k Key) bytes() []byte {
+	if k.Protocol == 0 {
+		return k.Addr.AsSlice()
+	}
 	port := binaryutil.BigEndian.PutUint16(k.Port)
 	return append(k.Addr.AsSlice(), k.Protocol, 0, 0, 0, port[0], port[1], 0, 0)
 }

@@ -60,6 +60,8 @@ type Proxy struct {
 	// served is what the table should hold. For the owners that have changed since the last commit,
 	// committed is what it does hold.
 	served, committed map[owner][]port
+	// nodes and committedNodes are the same for the addresses of the other nodes.
+	nodes, committedNodes []netip.Addr
 	// waiting says why each of these Services lacks a frontend.
 	waiting map[types.NamespacedName]string
 	// conn is nil when the table's contents are unknown.
@@ -118,6 +120,13 @@ func (p *Proxy) SetDNS(server netip.AddrPort) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.stage(owner{}, ports)
+}
+
+// SetNodes lets the nodes at these addresses, and no other machine, reach pods, from the next Sync on.
+func (p *Proxy) SetNodes(addrs []netip.Addr) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.nodes = slices.SortedFunc(slices.Values(addrs), netip.Addr.Compare)
 }
 
 // SetHostPorts opens all of a pod's host ports, or none, from the next Sync on. It reports whether
@@ -253,7 +262,13 @@ func (p *Proxy) update() error {
 		p.staleFlows = p.staleFlows || udpChanged(ports, p.served[o])
 	}
 	clear(p.committed)
-	return p.conn.Update(render(p.opts.Cluster, old), render(p.opts.Cluster, want))
+	before, after := render(p.opts.Cluster, old), render(p.opts.Cluster, want)
+	if !slices.Equal(p.nodes, p.committedNodes) {
+		before.Add(renderNodes(p.committedNodes))
+		after.Add(renderNodes(p.nodes))
+		p.committedNodes = p.nodes
+	}
+	return p.conn.Update(before, after)
 }
 
 func (p *Proxy) replace() error {
@@ -264,6 +279,8 @@ func (p *Proxy) replace() error {
 	}
 	want := render(p.opts.Cluster, slices.Concat(slices.Collect(maps.Values(p.served))...))
 	want.Add(renderBase(p.opts.Cluster))
+	want.Add(renderNodes(p.nodes))
+	p.committedNodes = p.nodes
 	if err := conn.Replace(want); err != nil {
 		conn.Close()
 		return err

@@ -6,6 +6,7 @@ import (
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/nodeagent/network/nft"
+	"wherry.dev/wherry/nodeagent/network/peers"
 	"wherry.dev/wherry/nodeagent/network/podlink"
 )
 
@@ -22,6 +23,8 @@ const (
 	servicesChain = "services"
 	refuseChain   = "refuse"
 	outsideChain  = "from-outside"
+	nodeMap       = "nodes"
+	nodeChain     = "from-node"
 )
 
 var loopbackRange = netip.MustParsePrefix("127.0.0.0/8")
@@ -33,6 +36,7 @@ func renderBase(network cluster.Network) nft.Objects {
 	o := nft.NewObjects()
 	o.Sets[addressMap] = nft.AddressMap
 	o.Sets[portMap] = nft.PortMap
+	o.Sets[nodeMap] = nft.SourceMap
 
 	o.Chains["guard"] = nft.Chain{Hook: nft.RawPrerouting, Rules: []nft.Rule{
 		nft.Join(fromPod, nft.Spoofed, nft.Drop),
@@ -41,11 +45,15 @@ func renderBase(network cluster.Network) nft.Objects {
 		nft.Goto(outsideChain),
 	}}
 	// A neighbour that routes the cluster's ranges to this host gets nothing: no pod, cluster IP or DNS.
+	// Only other nodes reach pods, and their pods do if they come the way that this host would answer.
 	o.Chains[outsideChain] = nft.Chain{Rules: []nft.Rule{
-		nft.Join(nft.From(network.PodCIDR), nft.Drop),
-		nft.Join(nft.To(network.PodCIDR), nft.Drop),
 		nft.Join(nft.To(network.ServiceCIDR), nft.Drop),
+		nft.Join(nft.From(network.PodCIDR), nft.Spoofed, nft.Drop),
+		nft.Join(nft.From(network.PodCIDR), nft.Accept),
+		nft.BySource(nodeMap),
+		nft.Join(nft.To(network.PodCIDR), nft.Drop),
 	}}
+	o.Chains[nodeChain] = nft.Chain{Rules: []nft.Rule{nft.Accept}}
 
 	o.Chains["prerouting"] = nft.Chain{Hook: nft.NATPrerouting, Rules: []nft.Rule{nft.Goto(servicesChain)}}
 	o.Chains["output"] = nft.Chain{Hook: nft.NATOutput, Rules: []nft.Rule{nft.Goto(servicesChain)}}
@@ -62,7 +70,7 @@ func renderBase(network cluster.Network) nft.Objects {
 	o.Chains["input"] = nft.Chain{Hook: nft.FilterInput, Rules: []nft.Rule{
 		nft.Join(fromPod, nft.Invalid, nft.Drop),
 		nft.Join(nft.To(network.ServiceCIDR), nft.Invalid, nft.Drop),
-		nft.Join(nft.To(network.PodCIDR), refuse),
+		nft.Join(nft.To(network.PodCIDR), nft.New, refuse),
 	}}
 	o.Chains["forward"] = nft.Chain{Hook: nft.FilterForward, Rules: []nft.Rule{
 		nft.Join(fromPod, nft.Invalid, nft.Drop),
@@ -74,7 +82,26 @@ func renderBase(network cluster.Network) nft.Objects {
 	o.Chains["postrouting"] = nft.Chain{Hook: nft.NATPostrouting, Rules: []nft.Rule{
 		nft.Join(nft.Marked(masqueradeMark), nft.Masquerade),
 		nft.Join(nft.From(network.PodCIDR), nft.NotTo(network.PodCIDR), nft.Masquerade),
+		// The answer to the host's own address would not come back through the tunnel.
+		nft.Join(nft.ToLinks(peers.TunnelLink), nft.NotFrom(network.PodCIDR), nft.Masquerade),
 	}}
+	return o
+}
+
+// renderNodes returns what depends on the addresses of the other nodes.
+func renderNodes(nodes []netip.Addr) nft.Objects {
+	o := nft.NewObjects()
+	if len(nodes) == 0 {
+		// The tunnel's port is not ours to guard.
+		return o
+	}
+	for _, addr := range nodes {
+		o.Targets[nft.Key{Map: nodeMap, Addr: addr}] = nodeChain
+	}
+	tunnel := nft.ToUDPPort(cluster.OverlayPort)
+	o.Chains["tunnel-input"] = nft.Chain{Hook: nft.FilterInput, Rules: []nft.Rule{nft.Join(tunnel, nft.BySource(nodeMap)), nft.Join(tunnel, nft.Drop)}}
+	// Masquerading would make a pod's own tunnel packets, with any source inside, pass for its node's.
+	o.Chains["tunnel-forward"] = nft.Chain{Hook: nft.FilterForward, Rules: []nft.Rule{nft.Join(nft.FromLinks(podlink.Prefix), tunnel, nft.Drop)}}
 	return o
 }
 

@@ -1,0 +1,148 @@
+// Package enroll is the server's side of joining: it knows join tokens, and gives nodes their certificates.
+package enroll
+
+import (
+	"context"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/util/retry"
+
+	"wherry.dev/wherry/apiserver/authz"
+	"wherry.dev/wherry/apiserver/registry"
+	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/join"
+	"wherry.dev/wherry/internal/pki"
+)
+
+const (
+	userPrefix   = "wherry:joining:"
+	joiningGroup = "wherry:joining"
+	// keyAnnotation holds the fingerprint of the key that a Node belongs to.
+	keyAnnotation   = "wherry.dev/node-key"
+	maxRequestBytes = 16 << 10
+)
+
+// A Desk enrolls nodes.
+type Desk struct {
+	Registry  *registry.Registry
+	Tokens    *join.Tokens
+	Authority pki.Authority
+	Network   cluster.Network
+	// OwnNode is the node on this server's host. Its name is taken even before it has registered.
+	OwnNode string
+}
+
+// AuthenticateToken accepts a join token, for the one path that it is for. Its bearer is not even in
+// system:authenticated, so that nothing which is granted to everybody is granted to it.
+func (d *Desk) AuthenticateToken(ctx context.Context, text string) (*authenticator.Response, bool, error) {
+	token, err := join.ParseToken(text)
+	if info, ok := request.RequestInfoFrom(ctx); err != nil || !ok || info.Path != join.Path {
+		return nil, false, nil
+	}
+	stored, err := d.Tokens.Get(ctx, token.ID, metav1.GetOptions{})
+	if err != nil || subtle.ConstantTimeCompare([]byte(stored.Spec.SecretHash), []byte(token.SecretHash())) != 1 ||
+		time.Now().After(stored.Spec.Expires.Time) || stored.DeletionTimestamp != nil {
+		return nil, false, errors.Join(errors.New("the join token is unknown or has expired"), err)
+	}
+	return &authenticator.Response{User: &user.DefaultInfo{Name: userPrefix + token.ID, Groups: []string{joiningGroup}}}, true, nil
+}
+
+func (d *Desk) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var asked join.Request
+	var grant join.Grant
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestBytes)).Decode(&asked)
+	if err != nil {
+		err = apierrors.NewBadRequest(err.Error())
+	} else {
+		grant, err = d.enroll(r.Context(), asked)
+	}
+	if err != nil {
+		responsewriters.ErrorNegotiated(err, d.Registry.Codecs, schema.GroupVersion{Version: "v1"}, w, r)
+		return
+	}
+	responsewriters.WriteRawJSON(http.StatusOK, grant, w)
+}
+
+func (d *Desk) enroll(ctx context.Context, asked join.Request) (join.Grant, error) {
+	name := asked.NodeName
+	csr, err := pki.ParseRequest(asked.CSR)
+	if err = errors.Join(err, cluster.CheckNodeName(name)); err != nil {
+		return join.Grant{}, apierrors.NewBadRequest(err.Error())
+	}
+	key := join.Fingerprint(csr.RawSubjectPublicKeyInfo)
+	caller, _ := request.UserFrom(ctx)
+	if id, joining := strings.CutPrefix(caller.GetName(), userPrefix); joining {
+		err = d.admit(ctx, id, name, key)
+	} else if node, ok := authz.NodeName(caller); ok && node == name {
+		err = d.checkKey(ctx, name, key)
+	} else {
+		err = refusal(name, "only a join token, or the node itself, can ask for its certificates")
+	}
+	if err != nil {
+		return join.Grant{}, err
+	}
+
+	grant := join.Grant{Network: d.Network}
+	if grant.ClientCert, err = d.Authority.Sign(pki.Client(cluster.NodeUserPrefix+name, user.NodesGroup), csr.PublicKey, pki.Lifetime); err != nil {
+		return grant, err
+	}
+	// The certificate names no address. With one of its choosing, a node could pass for the server.
+	grant.ServingCert, err = d.Authority.Sign(pki.Server(cluster.NodeUserPrefix+name, cluster.AgentServerName(name)), csr.PublicKey, pki.Lifetime)
+	return grant, err
+}
+
+// admit makes the Node, and so settles who has the name. Each step can be repeated with the same key.
+func (d *Desk) admit(ctx context.Context, tokenID, name, key string) error {
+	// A name that is taken must not use up the token.
+	if err := d.checkKey(ctx, name, key); err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return d.spend(ctx, tokenID, name, key) }); err != nil {
+		return err
+	}
+	err := registry.Create(ctx, d.Registry, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{keyAnnotation: key}}})
+	if apierrors.IsAlreadyExists(err) {
+		return d.checkKey(ctx, name, key)
+	}
+	return err
+}
+
+func (d *Desk) spend(ctx context.Context, tokenID, name, key string) error {
+	token, err := d.Tokens.Get(ctx, tokenID, metav1.GetOptions{})
+	switch {
+	case err != nil || !token.Spec.SingleUse || (token.Status.UsedBy == name && token.Status.UsedKey == key):
+		return err
+	case token.Status.UsedBy != "":
+		return refusal(name, "the token was for one node, and has been used: make another with wherry token create")
+	}
+	token.Status.UsedBy, token.Status.UsedKey = name, key
+	_, err = d.Tokens.UpdateStatus(ctx, token, metav1.UpdateOptions{})
+	return err
+}
+
+// checkKey succeeds if a Node exists and belongs to a key.
+func (d *Desk) checkKey(ctx context.Context, name, key string) error {
+	node, err := registry.Get[*corev1.Node](ctx, d.Registry, "", name)
+	if name == d.OwnNode || (err == nil && node.Annotations[keyAnnotation] != key) {
+		return refusal(name, fmt.Sprintf("another host has that name: choose one with --node-name, or first run kubectl delete node %s", name))
+	}
+	return err
+}
+
+func refusal(name, why string) error {
+	return apierrors.NewForbidden(corev1.Resource("nodes"), name, errors.New(why))
+}

@@ -1,0 +1,88 @@
+package join
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/gentype"
+	"k8s.io/client-go/rest"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/retry"
+
+	"wherry.dev/wherry/apis/v1alpha1"
+	"wherry.dev/wherry/config"
+)
+
+const resource = "jointokens"
+
+// Tokens is a client for JoinTokens.
+type Tokens = gentype.ClientWithList[*v1alpha1.JoinToken, *v1alpha1.JoinTokenList]
+
+// NewTokens returns the client. It does not connect yet.
+func NewTokens(base *rest.Config) (*Tokens, error) {
+	scheme := runtime.NewScheme()
+	if err := v1alpha1.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	own := rest.CopyConfig(base)
+	own.APIPath = "/apis"
+	own.ContentConfig = rest.ContentConfig{GroupVersion: &v1alpha1.GroupVersion, NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion()}
+	client, err := rest.RESTClientFor(own)
+	if err != nil {
+		return nil, err
+	}
+	return gentype.NewClientWithList(resource, client, runtime.NewParameterCodec(scheme), "",
+		func() *v1alpha1.JoinToken { return &v1alpha1.JoinToken{} }, func() *v1alpha1.JoinTokenList { return &v1alpha1.JoinTokenList{} }), nil
+}
+
+// CreateToken makes a token with an administrator's credentials, and removes those that have expired.
+func CreateToken(ctx context.Context, admin *rest.Config, lifetime time.Duration, singleUse bool) (Token, error) {
+	roots, err := certutil.ParseCertsPEM(admin.CAData)
+	if err != nil {
+		return Token{}, fmt.Errorf("reading the cluster's CA: %w", err)
+	}
+	tokens, err := NewTokens(admin)
+	if err != nil {
+		return Token{}, err
+	}
+	if err := define(ctx, admin); err != nil {
+		return Token{}, err
+	}
+	var existing *v1alpha1.JoinTokenList
+	// A new kind takes a moment to be served.
+	if err := retry.OnError(wait.Backoff{Duration: 50 * time.Millisecond, Steps: 200}, apierrors.IsNotFound, func() (err error) {
+		existing, err = tokens.List(ctx, metav1.ListOptions{})
+		return err
+	}); err != nil {
+		return Token{}, err
+	}
+	for _, old := range existing.Items {
+		if time.Now().After(old.Spec.Expires.Time) {
+			_ = tokens.Delete(ctx, old.Name, metav1.DeleteOptions{}) // It works no longer, whether it goes or not.
+		}
+	}
+	token := NewToken(roots[0].Raw)
+	_, err = tokens.Create(ctx, &v1alpha1.JoinToken{
+		ObjectMeta: metav1.ObjectMeta{Name: token.ID},
+		Spec:       v1alpha1.JoinTokenSpec{SecretHash: token.SecretHash(), Expires: metav1.NewTime(time.Now().Add(lifetime)), SingleUse: singleUse},
+	}, metav1.CreateOptions{})
+	return token, err
+}
+
+func define(ctx context.Context, admin *rest.Config) error {
+	client, err := apiextensionsclient.NewForConfig(admin)
+	if err != nil {
+		return err
+	}
+	_, err = client.CustomResourceDefinitions().Patch(ctx, resource+"."+v1alpha1.GroupVersion.Group, types.ApplyPatchType, config.JoinTokens,
+		metav1.PatchOptions{FieldManager: "wherry", Force: new(true)})
+	return err
+}

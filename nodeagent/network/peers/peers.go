@@ -1,0 +1,95 @@
+// Package peers leads pod traffic to the other nodes: by a plain route to one on the same segment, and
+// through a VXLAN tunnel to any other.
+package peers
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	corev1 "k8s.io/api/core/v1"
+
+	"wherry.dev/wherry/internal/hostnet"
+)
+
+// A Peer is a node, as far as routing goes.
+type Peer struct {
+	Addr    netip.Addr
+	PodCIDR netip.Prefix
+}
+
+// Of returns a node's place in the network. It is the zero value until the node has both an address and
+// a range. A node reports its own address, so one that could not be a host's is passed over.
+func Of(node *corev1.Node, pods netip.Prefix) Peer {
+	podCIDR, _ := netip.ParsePrefix(node.Spec.PodCIDR)
+	for _, address := range node.Status.Addresses {
+		addr, _ := netip.ParseAddr(address.Address)
+		if address.Type == corev1.NodeInternalIP && addr.Is4() && addr.IsGlobalUnicast() && !pods.Contains(addr) &&
+			pods.Contains(podCIDR.Addr()) && podCIDR.Bits() >= pods.Bits() {
+			return Peer{Addr: addr, PodCIDR: podCIDR.Masked()}
+		}
+	}
+	return Peer{}
+}
+
+// Route makes the host's routes to other nodes exactly those to peers. A host that needs no tunnel has none.
+func Route(self Peer, uplink netlink.LinkAttrs, peers []Peer) error {
+	var routes []netlink.Route
+	var far []Peer
+	for _, peer := range peers {
+		if link, near := linkTo(peer.Addr); near {
+			routes = append(routes, netlink.Route{LinkIndex: link, Dst: hostnet.IPNet(peer.PodCIDR), Gw: peer.Addr.AsSlice(), Src: self.Addr.AsSlice()})
+		} else {
+			far = append(far, peer)
+		}
+	}
+	tunnelled, err := ensureTunnel(self, uplink, far)
+	return errors.Join(err, replaceRoutes(append(routes, tunnelled...)))
+}
+
+// linkTo reports whether an address is on one of the host's own segments, and on which link.
+func linkTo(addr netip.Addr) (index int, near bool) {
+	found, err := netlink.RouteGet(addr.AsSlice())
+	if err != nil || len(found) == 0 || found[0].Gw != nil {
+		return 0, false
+	}
+	// A link without neighbours, such as a VPN's, carries only the addresses that it was told of.
+	link, err := netlink.LinkByIndex(found[0].LinkIndex)
+	return found[0].LinkIndex, err == nil && link.Attrs().EncapType == "ether"
+}
+
+func replaceRoutes(want []netlink.Route) error {
+	have, err := hostnet.Dump(func() ([]netlink.Route, error) {
+		return netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Protocol: hostnet.RouteProtocol}, netlink.RT_FILTER_PROTOCOL)
+	})
+	if err != nil {
+		return fmt.Errorf("listing routes: %w", err)
+	}
+	// Of Wherry's routes, only those to other nodes have a gateway.
+	stale := map[netip.Prefix]netlink.Route{}
+	for _, route := range slices.DeleteFunc(have, func(r netlink.Route) bool { return r.Gw == nil }) {
+		stale[hostnet.Prefix(route.Dst)] = route
+	}
+	var failure error
+	for _, route := range want {
+		old, exists := stale[hostnet.Prefix(route.Dst)]
+		delete(stale, hostnet.Prefix(route.Dst))
+		if route.Protocol = hostnet.RouteProtocol; !exists || old.LinkIndex != route.LinkIndex || !old.Gw.Equal(route.Gw) || !old.Src.Equal(route.Src) {
+			failure = cmp.Or(failure, describe("adding", route, netlink.RouteReplace(&route)))
+		}
+	}
+	for _, route := range stale {
+		failure = cmp.Or(failure, describe("removing", route, netlink.RouteDel(&route)))
+	}
+	return failure
+}
+
+func describe(doing string, route netlink.Route, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s the route to %s: %w", doing, route.Dst, err)
+	}
+	return nil
+}
