@@ -20,6 +20,7 @@ import (
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/job"
 	"wherry.dev/wherry/controllers/namespace"
+	"wherry.dev/wherry/controllers/networkpolicy"
 	"wherry.dev/wherry/controllers/node"
 	"wherry.dev/wherry/controllers/podgc"
 	"wherry.dev/wherry/controllers/replicaset"
@@ -62,6 +63,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	podgc.Add(m)
 
 	endpoints.Add(m)
+	networkpolicy.Add(m, opts.Network.DNSAddr())
 	volume.Add(m)
 
 	node.AddRanges(m, opts.Network.PodCIDR)

@@ -35,6 +35,7 @@ var (
 	forAnyNode = []rbacv1.PolicyRule{
 		rule("", "services", "get list watch"),
 		rule("discovery.k8s.io", "endpointslices", "get list watch"),
+		rule("networking.k8s.io", "networkpolicies", "get list watch"),
 		rule("node.k8s.io", "runtimeclasses", "get list watch"),
 		rule("", "nodes", "create get list watch"),
 		rule("", "events", "create update patch"),

@@ -1,5 +1,5 @@
 // Package network owns what a node does with packets: the pods' links and addresses, the Service
-// proxy and cluster DNS. The kernel carries the traffic and holds the state, so stopping the agent
+// proxy, NetworkPolicy and cluster DNS. The kernel carries the traffic and holds the state, so stopping the agent
 // stops no connection, and the next agent adopts what it finds.
 package network
 
@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	discoveryinformers "k8s.io/client-go/informers/discovery/v1"
+	networkinginformers "k8s.io/client-go/informers/networking/v1"
 	"k8s.io/client-go/tools/record"
 
 	"wherry.dev/wherry/internal/cluster"
@@ -25,6 +26,9 @@ type Options struct {
 	Nodes          coreinformers.NodeInformer
 	Services       coreinformers.ServiceInformer
 	EndpointSlices discoveryinformers.EndpointSliceInformer
+	Policies       networkinginformers.NetworkPolicyInformer
+	// OwnPods covers this node.
+	OwnPods coreinformers.PodInformer
 
 	// Events, if set, is told why a port of a Service is not served on this node.
 	Events record.EventRecorder

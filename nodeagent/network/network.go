@@ -36,8 +36,8 @@ type Network struct {
 
 	// wake asks Run for a pass, and disturbed for one that also checks the host.
 	// moved asks for such a check at once, because nodes have come, gone or moved.
-	wake, disturbed, moved signal
-	tableTouched           atomic.Bool
+	wake, disturbed, moved      signal
+	tableTouched, policiesStale atomic.Bool
 
 	mu       sync.Mutex
 	podCIDR  netip.Prefix
@@ -75,7 +75,8 @@ func New(opts Options) (*Network, error) {
 	n.proxy = proxy.New(proxy.Options{
 		NodeName: opts.NodeName, Cluster: opts.Cluster, Catalog: n.catalog, Events: opts.Events, TableChanged: n.tableChanged,
 	})
-	return n, n.watchNodes()
+	n.policiesStale.Store(true)
+	return n, errors.Join(n.watchNodes(), n.watchPolicies())
 }
 
 // Status returns nil once the rules are in and the pod range is known, or else why the node is not
@@ -153,7 +154,8 @@ func (n *Network) Attach(ctx context.Context, pod Pod) (netip.Addr, error) {
 		hostPorts = append(hostPorts, proxy.HostPort(h))
 	}
 	changed, err := n.proxy.SetHostPorts(link, addr, hostPorts)
-	if changed {
+	// The pod's containers start only when its policies are in force.
+	if n.policiesStale.Store(true); changed || n.hasPolicies() {
 		err = errors.Join(err, n.awaitPass(ctx))
 	}
 	if err != nil {
@@ -175,8 +177,8 @@ func (n *Network) detach(link string) error {
 		return err
 	}
 	changed, err := n.proxy.SetHostPorts(link, netip.Addr{}, nil)
-	if changed {
-		n.wake.raise()
+	if changed || n.hasPolicies() {
+		n.policiesChanged()
 	}
 	return err
 }

@@ -37,7 +37,8 @@ func (n *Network) Run(ctx context.Context) error {
 	group.Go(func() error {
 		n.proxy.AdoptHostPorts(n.links.Address)
 		// An earlier agent's rules serve on until we know what replaces them.
-		if n.catalog.Wait(ctx) == nil && cache.WaitFor(ctx, "", n.opts.Nodes.Informer().HasSyncedChecker()) {
+		if n.catalog.Wait(ctx) == nil && cache.WaitFor(ctx, "", n.opts.Nodes.Informer().HasSyncedChecker(),
+			n.opts.Policies.Informer().HasSyncedChecker(), n.opts.OwnPods.Informer().HasSyncedChecker()) {
 			n.loop(ctx, group)
 		}
 		return nil
@@ -92,6 +93,7 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 			}
 		}
 		waiters := n.beginPass()
+		n.stagePolicies()
 		// The table's error goes first: it names a missing kernel feature, which iptables also trips on.
 		err := cmp.Or(n.proxy.Sync(ctx), hostErr)
 		if ctx.Err() != nil {

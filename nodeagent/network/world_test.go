@@ -86,7 +86,7 @@ func (w *world) launch() {
 	agent, err := network.New(network.Options{
 		NodeName: nodeName, NodeIP: netip.MustParseAddr(nodeIP), Cluster: clusterNetwork, Events: w.events,
 		Services: factory.Core().V1().Services(), EndpointSlices: factory.Discovery().V1().EndpointSlices(),
-		Nodes: factory.Core().V1().Nodes(),
+		Nodes: factory.Core().V1().Nodes(), Policies: factory.Networking().V1().NetworkPolicies(), OwnPods: factory.Core().V1().Pods(),
 	})
 	w.must(err)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -101,7 +101,7 @@ func (w *world) launch() {
 	})
 	w.Cleanup(w.stop)
 	// The fake loses what happens between a list and its watch.
-	w.eventually("the informers watch", func() bool { return w.watches() == watches+3 })
+	w.eventually("the informers watch", func() bool { return w.watches() == watches+5 })
 }
 
 func (w *world) watches() (count int) {

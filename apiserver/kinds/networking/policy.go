@@ -47,9 +47,6 @@ var policyKind = registry.Kind[*networkingv1.NetworkPolicy]{
 			check.Enum(f, *kind, networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress)
 		})
 	},
-	Warn: func(*networkingv1.NetworkPolicy) []string {
-		return []string{"NetworkPolicy is stored but not enforced by Wherry: this policy blocks no traffic"}
-	},
 	Row: func(policy *networkingv1.NetworkPolicy) table.Row {
 		return table.Row{table.Name(policy), table.Text("Pod-Selector", metav1.FormatLabelSelector(&policy.Spec.PodSelector)), table.Age(policy)}
 	},

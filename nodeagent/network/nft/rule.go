@@ -9,6 +9,7 @@ import (
 	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
 )
 
 // A Rule is matches followed by actions. Each value and function below gives a piece of one, and its
@@ -44,6 +45,8 @@ var (
 	TurningBack = Rule{&expr.Fib{Register: 1, FlagDADDR: true, FlagIIF: true, ResultOIF: true}, unequal(word(0))}
 	// Invalid is `ct state invalid`.
 	Invalid = connectionHas(expr.CtKeySTATE, expr.CtStateBitINVALID)
+	// Established is `ct state established,related`.
+	Established = connectionHas(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)
 	// New is `ct state new`.
 	New = connectionHas(expr.CtKeySTATE, expr.CtStateBitNEW)
 	// Translated is `ct status dnat`.
@@ -67,9 +70,17 @@ func FromLinks(prefix string) Rule { return Rule{meta(expr.MetaKeyIIFNAME, 1), e
 // ToLinks is `oifname "prefix*"`.
 func ToLinks(prefix string) Rule { return Rule{meta(expr.MetaKeyOIFNAME, 1), equal([]byte(prefix))} }
 
-// ToUDPPort is `udp dport number`.
-func ToUDPPort(number uint16) Rule {
-	return Rule{meta(expr.MetaKeyL4PROTO, 1), equal([]byte{unix.IPPROTO_UDP}), port(1), equal(binaryutil.BigEndian.PutUint16(number))}
+// ProtocolNumbers are those of the protocols that have ports.
+var ProtocolNumbers = map[corev1.Protocol]uint8{
+	corev1.ProtocolTCP: unix.IPPROTO_TCP, corev1.ProtocolUDP: unix.IPPROTO_UDP, corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
+}
+
+// ToPorts is `tcp dport first-last`, or the same for another protocol.
+func ToPorts(protocol corev1.Protocol, first, last uint16) Rule {
+	return Rule{
+		meta(expr.MetaKeyL4PROTO, 1), equal([]byte{ProtocolNumbers[protocol]}), port(1),
+		&expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: binaryutil.BigEndian.PutUint16(first), ToData: binaryutil.BigEndian.PutUint16(last)},
+	}
 }
 
 // NotFrom is `ip saddr != prefix`.
@@ -122,6 +133,9 @@ func ByAddress(name string) Rule {
 // BySource is `ip saddr vmap @name`.
 func BySource(name string) Rule { return Rule{address(sourceOffset), verdictOf(name)} }
 
+// ByDestination is `ip daddr vmap @name`.
+func ByDestination(name string) Rule { return Rule{address(destinationOffset), verdictOf(name)} }
+
 // ByPort is `meta l4proto . th dport vmap @name`.
 func ByPort(name string) Rule {
 	return Rule{meta(expr.MetaKeyL4PROTO, 1), port(unix.NFT_REG32_01), verdictOf(name)}
@@ -139,6 +153,9 @@ func DNAT(protocol uint8, target netip.AddrPort) Rule {
 
 // Goto is `goto chain`.
 func Goto(chain string) Rule { return Rule{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}} }
+
+// Jump is `jump chain`.
+func Jump(chain string) Rule { return Rule{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
 
 func within(offset uint32, prefix netip.Prefix, compare func([]byte) expr.Any) Rule {
 	return Rule{address(offset), mask(net.CIDRMask(prefix.Bits(), 32)), compare(prefix.Masked().Addr().AsSlice())}

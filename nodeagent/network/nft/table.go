@@ -50,12 +50,13 @@ type Hook struct {
 
 // The hooks in use. Translation comes just before iptables' own, so that the order is not left to chance.
 var (
-	RawPrerouting  = Hook{nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -300}
-	NATPrerouting  = Hook{nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -101}
-	NATOutput      = Hook{nftables.ChainTypeNAT, nftables.ChainHookOutput, -101}
-	FilterInput    = Hook{nftables.ChainTypeFilter, nftables.ChainHookInput, -1}
-	FilterForward  = Hook{nftables.ChainTypeFilter, nftables.ChainHookForward, -1}
-	NATPostrouting = Hook{nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 99}
+	RawPrerouting    = Hook{nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -300}
+	NATPrerouting    = Hook{nftables.ChainTypeNAT, nftables.ChainHookPrerouting, -101}
+	NATOutput        = Hook{nftables.ChainTypeNAT, nftables.ChainHookOutput, -101}
+	FilterPrerouting = Hook{nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -150}
+	FilterInput      = Hook{nftables.ChainTypeFilter, nftables.ChainHookInput, -1}
+	FilterForward    = Hook{nftables.ChainTypeFilter, nftables.ChainHookForward, -1}
+	NATPostrouting   = Hook{nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 99}
 )
 
 func (h Hook) chain(name string) *nftables.Chain {
@@ -74,8 +75,8 @@ const (
 	AddressMap SetKind = iota + 1
 	// PortMap is a verdict map keyed by protocol and port.
 	PortMap
-	// SourceMap is a verdict map keyed by address.
-	SourceMap
+	// HostMap is a verdict map keyed by address.
+	HostMap
 	// ClientSet holds source addresses that rules add and that expire.
 	ClientSet
 )
@@ -90,7 +91,7 @@ func (k SetKind) set(name string) *nftables.Set {
 		set.KeyType = nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService)
 	case PortMap:
 		set.KeyType = nftables.MustConcatSetType(nftables.TypeInetProto, nftables.TypeInetService)
-	case SourceMap:
+	case HostMap:
 		set.KeyType = nftables.TypeIPAddr
 	case ClientSet:
 		set.KeyType, set.IsMap, set.Dynamic, set.HasTimeout = nftables.TypeIPAddr, false, true, true
@@ -98,7 +99,7 @@ func (k SetKind) set(name string) *nftables.Set {
 	return set
 }
 
-// Key names an element of a verdict map. In a PortMap it has no address, and in a SourceMap nothing else.
+// Key names an element of a verdict map. In a PortMap it has no address, and in a HostMap nothing else.
 type Key struct {
 	Map      string
 	Addr     netip.Addr

@@ -160,6 +160,19 @@ func (l *Links) Address(name string) (netip.Addr, bool) {
 	return held.addr, true
 }
 
+// Leases returns the address of each link that has one.
+func (l *Links) Leases() map[string]netip.Addr {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	addrs := map[string]netip.Addr{}
+	for name, held := range l.leases {
+		if held.addr.IsValid() {
+			addrs[name] = held.addr
+		}
+	}
+	return addrs
+}
+
 // Inherited returns the links that an earlier agent made and that this one has not attached.
 func (l *Links) Inherited() []string {
 	l.mu.Lock()

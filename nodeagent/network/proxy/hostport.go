@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"wherry.dev/wherry/nodeagent/network/nft"
 )
 
 const hostPortKind = "hostport"
@@ -25,7 +27,7 @@ type HostPort struct {
 func (h HostPort) port(link string, pod netip.Addr) (port, error) {
 	protocol, addr := cmp.Or(h.Protocol, corev1.ProtocolTCP), cmp.Or(h.HostIP, anyAddress)
 	switch {
-	case protocolNumbers[protocol] == 0:
+	case nft.ProtocolNumbers[protocol] == 0:
 		return port{}, fmt.Errorf("hostPort %d has the unknown protocol %q", h.HostPort, protocol)
 	case h.HostPort == 0 || h.ContainerPort == 0:
 		return port{}, fmt.Errorf("hostPort %d and containerPort %d must both be above 0", h.HostPort, h.ContainerPort)

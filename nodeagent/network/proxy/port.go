@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
@@ -21,10 +20,6 @@ const otherProxyLabel = "service.kubernetes.io/service-proxy-name"
 
 var (
 	anyAddress = netip.IPv4Unspecified()
-
-	protocolNumbers = map[corev1.Protocol]uint8{
-		corev1.ProtocolTCP: unix.IPPROTO_TCP, corev1.ProtocolUDP: unix.IPPROTO_UDP, corev1.ProtocolSCTP: unix.IPPROTO_SCTP,
-	}
 )
 
 // A frontend is where clients connect. With anyAddress it covers the host's addresses, apart from loopback.

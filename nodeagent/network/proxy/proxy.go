@@ -62,6 +62,9 @@ type Proxy struct {
 	served, committed map[owner][]port
 	// nodes and committedNodes are the same for the addresses of the other nodes.
 	nodes, committedNodes []netip.Addr
+	// policies are the rules of NetworkPolicies. committedPolicies is nil unless the table holds others.
+	policies          nft.Objects
+	committedPolicies *nft.Objects
 	// waiting says why each of these Services lacks a frontend.
 	waiting map[types.NamespacedName]string
 	// conn is nil when the table's contents are unknown.
@@ -127,6 +130,16 @@ func (p *Proxy) SetNodes(addrs []netip.Addr) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.nodes = slices.SortedFunc(slices.Values(addrs), netip.Addr.Compare)
+}
+
+// SetPolicies makes these the rules of NetworkPolicies, from the next Sync on.
+func (p *Proxy) SetPolicies(rules nft.Objects) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.committedPolicies == nil {
+		p.committedPolicies = new(p.policies)
+	}
+	p.policies = rules
 }
 
 // SetHostPorts opens all of a pod's host ports, or none, from the next Sync on. It reports whether
@@ -268,6 +281,11 @@ func (p *Proxy) update() error {
 		after.Add(renderNodes(p.nodes))
 		p.committedNodes = p.nodes
 	}
+	if p.committedPolicies != nil {
+		before.Add(*p.committedPolicies)
+		after.Add(p.policies)
+		p.committedPolicies = nil
+	}
 	return p.conn.Update(before, after)
 }
 
@@ -280,7 +298,8 @@ func (p *Proxy) replace() error {
 	want := render(p.opts.Cluster, slices.Concat(slices.Collect(maps.Values(p.served))...))
 	want.Add(renderBase(p.opts.Cluster))
 	want.Add(renderNodes(p.nodes))
-	p.committedNodes = p.nodes
+	want.Add(p.policies)
+	p.committedNodes, p.committedPolicies = p.nodes, nil
 	if err := conn.Replace(want); err != nil {
 		conn.Close()
 		return err

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/nodeagent/network/nft"
 	"wherry.dev/wherry/nodeagent/network/peers"
@@ -36,7 +38,7 @@ func renderBase(network cluster.Network) nft.Objects {
 	o := nft.NewObjects()
 	o.Sets[addressMap] = nft.AddressMap
 	o.Sets[portMap] = nft.PortMap
-	o.Sets[nodeMap] = nft.SourceMap
+	o.Sets[nodeMap] = nft.HostMap
 
 	o.Chains["guard"] = nft.Chain{Hook: nft.RawPrerouting, Rules: []nft.Rule{
 		nft.Join(fromPod, nft.Spoofed, nft.Drop),
@@ -98,7 +100,7 @@ func renderNodes(nodes []netip.Addr) nft.Objects {
 	for _, addr := range nodes {
 		o.Targets[nft.Key{Map: nodeMap, Addr: addr}] = nodeChain
 	}
-	tunnel := nft.ToUDPPort(cluster.OverlayPort)
+	tunnel := nft.ToPorts(corev1.ProtocolUDP, cluster.OverlayPort, cluster.OverlayPort)
 	o.Chains["tunnel-input"] = nft.Chain{Hook: nft.FilterInput, Rules: []nft.Rule{nft.Join(tunnel, nft.BySource(nodeMap)), nft.Join(tunnel, nft.Drop)}}
 	// Masquerading would make a pod's own tunnel packets, with any source inside, pass for its node's.
 	o.Chains["tunnel-forward"] = nft.Chain{Hook: nft.FilterForward, Rules: []nft.Rule{nft.Join(nft.FromLinks(podlink.Prefix), tunnel, nft.Drop)}}
@@ -111,7 +113,7 @@ func render(network cluster.Network, ports []port) nft.Objects {
 	for _, p := range ports {
 		r := renderer{Objects: o, port: p, podCIDR: network.PodCIDR}
 		for f, d := range p.Frontends {
-			key := nft.Key{Map: addressMap, Addr: f.Addr.Addr(), Protocol: protocolNumbers[f.Protocol], Port: f.Addr.Port()}
+			key := nft.Key{Map: addressMap, Addr: f.Addr.Addr(), Protocol: nft.ProtocolNumbers[f.Protocol], Port: f.Addr.Port()}
 			if key.Addr == anyAddress {
 				key.Map, key.Addr = portMap, netip.Addr{}
 			}
@@ -200,5 +202,5 @@ func (r renderer) balance(localOnly bool) string {
 }
 
 func (r renderer) dnat(target netip.AddrPort) nft.Rule {
-	return nft.DNAT(protocolNumbers[r.port.Protocol], target)
+	return nft.DNAT(nft.ProtocolNumbers[r.port.Protocol], target)
 }

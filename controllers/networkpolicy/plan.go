@@ -1,0 +1,105 @@
+package networkpolicy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"wherry.dev/wherry/controllers/internal/control"
+	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/netpolicy"
+)
+
+// sliceBits splits a group by address, so that a pod's coming or going moves no other to another slice.
+const sliceBits = 23
+
+type world struct {
+	Policies   []*networkingv1.NetworkPolicy
+	Namespaces []*corev1.Namespace
+	PodsIn     func(namespace string) []*corev1.Pod
+	DNS        netip.Addr
+}
+
+// plan returns the slices that there should be, by name.
+func plan(w world) map[string]*discoveryv1.EndpointSlice {
+	groups := map[string]netpolicy.Group{}
+	for _, policy := range w.Policies {
+		for _, g := range netpolicy.Groups(policy) {
+			groups[g.Name()] = g
+		}
+	}
+	want := map[string]*discoveryv1.EndpointSlice{}
+	for group, g := range groups {
+		for _, pod := range w.members(g) {
+			addr, port := address(pod), g.Port.In(pod)
+			if !addr.IsValid() || (g.Port.Name != "" && port == 0) {
+				continue
+			}
+			name := fmt.Sprintf("%s-%d-%s", group, port, netip.PrefixFrom(addr, sliceBits).Masked().Addr())
+			if want[name] == nil {
+				want[name] = newSlice(name, group, g.Port, port)
+			}
+			want[name].Endpoints = append(want[name].Endpoints, discoveryv1.Endpoint{Addresses: []string{addr.String()}})
+		}
+	}
+	for _, s := range want {
+		slices.SortFunc(s.Endpoints, func(a, b discoveryv1.Endpoint) int { return strings.Compare(a.Addresses[0], b.Addresses[0]) })
+	}
+	return want
+}
+
+func newSlice(name, group string, port netpolicy.NamedPort, number int32) *discoveryv1.EndpointSlice {
+	s := &discoveryv1.EndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name, Labels: map[string]string{
+			netpolicy.GroupLabel: group, discoveryv1.LabelManagedBy: "network-policy.wherry.dev",
+		}},
+		AddressType: discoveryv1.AddressTypeIPv4,
+	}
+	if number != 0 {
+		s.Ports = []discoveryv1.EndpointPort{{Name: &port.Name, Protocol: &port.Protocol, Port: &number}}
+	}
+	return s
+}
+
+func (w world) members(g netpolicy.Group) []*corev1.Pod {
+	var nearby []*corev1.Pod
+	inNamespace, selected := control.Matching[*corev1.Namespace](g.Namespaces), control.Matching[*corev1.Pod](&g.Pods)
+	for _, namespace := range w.Namespaces {
+		if namespace.Name != g.Namespace && !inNamespace(namespace) {
+			continue
+		}
+		nearby = append(nearby, w.PodsIn(namespace.Name)...)
+		if namespace.Name == metav1.NamespaceSystem {
+			nearby = append(nearby, dnsPod(w.DNS))
+		}
+	}
+	return pods.Filter(nearby, selected)
+}
+
+// dnsPod stands for cluster DNS, which the agents serve. Policies are written as if pods did.
+func dnsPod(addr netip.Addr) *corev1.Pod {
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"k8s-app": "kube-dns"}},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{
+			{Name: "dns", Protocol: corev1.ProtocolUDP, ContainerPort: 53}, {Name: "dns-tcp", Protocol: corev1.ProtocolTCP, ContainerPort: 53},
+		}}}},
+		Status: corev1.PodStatus{PodIP: addr.String()},
+	}
+}
+
+// address returns the address that is a pod's own, if it holds one. The pod may be nil.
+func address(pod *corev1.Pod) netip.Addr {
+	if pod == nil || pod.Spec.HostNetwork || pods.Ended(pod) {
+		return netip.Addr{}
+	}
+	if addr, _ := netip.ParseAddr(pod.Status.PodIP); addr.Is4() && addr.IsGlobalUnicast() {
+		return addr
+	}
+	return netip.Addr{}
+}

@@ -1,0 +1,98 @@
+package network
+
+import (
+	"errors"
+	"maps"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+
+	"wherry.dev/wherry/internal/netpolicy"
+	"wherry.dev/wherry/nodeagent/network/podlink"
+	"wherry.dev/wherry/nodeagent/network/policy"
+)
+
+const byGroup = "policy-group"
+
+// watchPolicies asks for a pass when anything changes that the rules of NetworkPolicies depend on.
+func (n *Network) watchPolicies() error {
+	always := cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(any) { n.policiesChanged() },
+		UpdateFunc: func(_, _ any) { n.policiesChanged() },
+		DeleteFunc: func(any) { n.policiesChanged() },
+	}
+	relabelled := always
+	relabelled.UpdateFunc = func(before, after any) {
+		if old, now := before.(*corev1.Pod), after.(*corev1.Pod); old.UID != now.UID || !maps.Equal(old.Labels, now.Labels) {
+			n.policiesChanged()
+		}
+	}
+	published := n.opts.EndpointSlices.Informer()
+	_, policiesErr := n.opts.Policies.Informer().AddEventHandler(always)
+	_, podsErr := n.opts.OwnPods.Informer().AddEventHandler(relabelled)
+	_, groupsErr := published.AddEventHandler(cache.FilteringResourceEventHandler{Handler: always, FilterFunc: func(obj any) bool {
+		slice, ok := obj.(*discoveryv1.EndpointSlice)
+		return !ok || groupsOf(slice) != nil
+	}})
+	return errors.Join(policiesErr, podsErr, groupsErr, published.AddIndexers(cache.Indexers{
+		byGroup: func(obj any) ([]string, error) { return groupsOf(obj.(*discoveryv1.EndpointSlice)), nil },
+	}))
+}
+
+// groupsOf trusts only kube-system. Elsewhere a tenant could add itself to a group.
+func groupsOf(slice *discoveryv1.EndpointSlice) []string {
+	if group := slice.Labels[netpolicy.GroupLabel]; group != "" && slice.Namespace == metav1.NamespaceSystem {
+		return []string{group}
+	}
+	return nil
+}
+
+func (n *Network) policiesChanged() {
+	n.policiesStale.Store(true)
+	n.wake.raise()
+}
+
+func (n *Network) hasPolicies() bool {
+	return len(n.opts.Policies.Informer().GetStore().ListKeys()) > 0
+}
+
+// stagePolicies gives the proxy's next pass the rules of NetworkPolicies, if they may have changed.
+func (n *Network) stagePolicies() {
+	if !n.policiesStale.Swap(false) {
+		return
+	}
+	// A cache cannot fail to list.
+	policies, _ := n.opts.Policies.Lister().List(labels.Everything())
+	own, _ := n.opts.OwnPods.Lister().List(labels.Everything())
+	byLink := map[string]*corev1.Pod{}
+	for _, pod := range own {
+		byLink[podlink.Name(pod.UID)] = pod
+	}
+	pods := map[netip.Addr]*corev1.Pod{}
+	for link, addr := range n.links.Leases() {
+		pods[addr] = byLink[link]
+	}
+	n.proxy.SetPolicies(policy.Render(policy.World{Policies: policies, Pods: pods, Members: n.members, DNS: n.opts.Cluster.DNSAddr()}))
+}
+
+func (n *Network) members(group string) map[uint16][]netip.Addr {
+	members := map[uint16][]netip.Addr{}
+	published, _ := n.opts.EndpointSlices.Informer().GetIndexer().ByIndex(byGroup, group) // The index exists.
+	for _, obj := range published {
+		slice, port := obj.(*discoveryv1.EndpointSlice), uint16(0)
+		if len(slice.Ports) > 0 {
+			port = uint16(ptr.Deref(slice.Ports[0].Port, 0))
+		}
+		for _, endpoint := range slice.Endpoints {
+			if addr, _ := netip.ParseAddr(endpoint.Addresses[0]); addr.Is4() {
+				members[port] = append(members[port], addr)
+			}
+		}
+	}
+	return members
+}
