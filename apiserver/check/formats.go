@@ -99,8 +99,10 @@ func (f Field) PortOrName(port intstr.IntOrString) {
 	}
 }
 
-// NonNegativeQuantity checks the sign of a quantity.
+// NonNegativeQuantity checks the sign and size of a quantity. Sums of quantities are exact, so one with
+// an exponent in the millions would stall every controller that adds it to another.
 func (f Field) NonNegativeQuantity(q resource.Quantity) {
+	f.Want(q.AsApproximateFloat64() < 1e308, q.String(), "must be less than 1e308")
 	f.Want(q.Sign() >= 0, q.String(), "must be greater than or equal to 0")
 }
 

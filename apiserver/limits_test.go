@@ -36,3 +36,8 @@ func TestNothingIsStoredTooDeepToBeReadAgain(t *testing.T) {
 func TestAWatchFromAMalformedVersionIsABadRequest(t *testing.T) {
 	fetch(t, "/api/v1/configmaps?watch=1&resourceVersion=abc").want(t, http.StatusBadRequest, "invalid resource version")
 }
+
+func TestAQuantityTooLargeToAddIsRefused(t *testing.T) {
+	post(t, "/api/v1/namespaces/"+newNamespace(t)+"/pods",
+		`{metadata: {name: a}, spec: {containers: [{name: a, image: a, resources: {requests: {cpu: "1e99999"}}}]}}`).want(t, http.StatusUnprocessableEntity, "less than 1e308")
+}
