@@ -88,6 +88,9 @@ func TestEachCallerAgainstEachResource(t *testing.T) {
 						granted = caller.reads
 					}
 					want := slices.Contains(strings.Fields(granted), r.Name)
+					if name == "node" && strings.HasPrefix(list.GroupVersion, "metrics.k8s.io/") {
+						want = false // Its resources only share their names with Nodes and pods.
+					}
 					if got := try(caller.config) != http.StatusForbidden; got != want {
 						t.Errorf("%s %s %s: allowed is %t, want %t", name, method, url, got, want)
 					}
