@@ -18,6 +18,7 @@ func TestANodeReachesOnlyWhatItsPodsNeed(t *testing.T) {
 		return fmt.Sprintf("{metadata: {name: %s, %s}, spec: {%s}}", ns, metadata, spec)
 	}
 	send(t, node, http.MethodPost, "/api/v1/nodes", self("", "podCIDR: 192.0.2.0/24")).want(t, http.StatusForbidden)
+	send(t, node, http.MethodPost, "/api/v1/nodes", self("annotations: {wherry.dev/node-key: mine}", "")).want(t, http.StatusForbidden, "node-key")
 	send(t, node, http.MethodPost, "/api/v1/nodes", self("labels: {kubernetes.io/os: linux}", "unschedulable: true, taints: [{key: mine, effect: NoSchedule}]")).want(t, http.StatusCreated)
 	post(t, "/api/v1/nodes", "{metadata: {name: other-"+ns+"}, spec: {unschedulable: true}}").want(t, http.StatusCreated)
 
@@ -67,6 +68,7 @@ func TestANodeReachesOnlyWhatItsPodsNeed(t *testing.T) {
 		{"PATCH", "/api/v1/nodes/" + ns + "/status", `{"metadata":{"labels":{"node-role.kubernetes.io/control-plane":""}}}`, false},
 		{"PATCH", "/api/v1/nodes/" + ns, `{"spec":{"taints":null}}`, false},
 		{"PATCH", "/api/v1/nodes/" + ns, `{"spec":{"unschedulable":false}}`, false},
+		{"PATCH", "/api/v1/nodes/" + ns + "/status", `{"metadata":{"annotations":{"wherry.dev/node-key":"mine"}}}`, false},
 		{"DELETE", "/api/v1/nodes/" + ns, "", false},
 		{"PATCH", "/api/v1/nodes/other-" + ns + "/status", "{}", false},
 		{"POST", "/api/v1/nodes", "metadata: {name: third}", false},

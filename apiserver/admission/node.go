@@ -20,6 +20,7 @@ import (
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 
 	"wherry.dev/wherry/apiserver/authz"
+	"wherry.dev/wherry/apiserver/enroll"
 	"wherry.dev/wherry/apiserver/registry"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/pki"
@@ -83,6 +84,10 @@ func restrictNode(name string, node, old *corev1.Node) error {
 	registry.Default(&allowed.ProviderID, node.Spec.ProviderID)
 	if !equality.Semantic.DeepEqual(node.Spec, allowed) || !equality.Semantic.DeepEqual(node.OwnerReferences, old.OwnerReferences) {
 		return fmt.Errorf("node %q is not allowed to modify its taints, cordon, pod range or owners", name)
+	}
+	// Otherwise a node that was deleted could register again, and renew its certificate for ever.
+	if node.Annotations[enroll.KeyAnnotation] != old.Annotations[enroll.KeyAnnotation] {
+		return fmt.Errorf("node %q is not allowed to modify the annotation %s", name, enroll.KeyAnnotation)
 	}
 	for key := range sets.KeySet(node.Labels).Union(sets.KeySet(old.Labels)) {
 		now, has := node.Labels[key]

@@ -31,8 +31,8 @@ import (
 const (
 	userPrefix   = "wherry:joining:"
 	joiningGroup = "wherry:joining"
-	// keyAnnotation holds the fingerprint of the key that a Node belongs to.
-	keyAnnotation   = "wherry.dev/node-key"
+	// KeyAnnotation holds the fingerprint of the key that a Node belongs to.
+	KeyAnnotation   = "wherry.dev/node-key"
 	maxRequestBytes = 16 << 10
 )
 
@@ -114,7 +114,7 @@ func (d *Desk) admit(ctx context.Context, tokenID, name, key string) error {
 	if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return d.spend(ctx, tokenID, name, key) }); err != nil {
 		return err
 	}
-	err := registry.Create(ctx, d.Registry, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{keyAnnotation: key}}})
+	err := registry.Create(ctx, d.Registry, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{KeyAnnotation: key}}})
 	if apierrors.IsAlreadyExists(err) {
 		return d.checkKey(ctx, name, key)
 	}
@@ -137,7 +137,7 @@ func (d *Desk) spend(ctx context.Context, tokenID, name, key string) error {
 // checkKey succeeds if a Node exists and belongs to a key.
 func (d *Desk) checkKey(ctx context.Context, name, key string) error {
 	node, err := registry.Get[*corev1.Node](ctx, d.Registry, "", name)
-	if name == d.OwnNode || (err == nil && node.Annotations[keyAnnotation] != key) {
+	if name == d.OwnNode || (err == nil && node.Annotations[KeyAnnotation] != key) {
 		return refusal(name, fmt.Sprintf("another host has that name: choose one with --node-name, or first run kubectl delete node %s", name))
 	}
 	return err
