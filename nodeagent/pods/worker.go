@@ -161,6 +161,8 @@ func (w *worker) pass(ctx context.Context) (recheckIn time.Duration, _ error) {
 	// Jobs are collected first, so that what is observed includes all that they did.
 	w.reap()
 	recheckIn = w.grantResize()
+	// Waits count from before the first look at what is due, or what falls due during the pass would get no timer.
+	began := w.Clock.Now()
 	w.refreshVolumes(ctx)
 	if w.engineNews.Swap(false) {
 		if err := w.observe(ctx); err != nil {
@@ -176,7 +178,7 @@ func (w *worker) pass(ctx context.Context) (recheckIn time.Duration, _ error) {
 	p := decide(w.world, now)
 	started := w.act(ctx, p)
 	w.Busy = w.inFlight()
-	recheckIn = soonest(soonest(recheckIn, p.RecheckIn), w.nextRetry(now))
+	recheckIn = soonest(soonest(recheckIn, p.RecheckIn), w.nextRetry(began))
 
 	if len(started) > 0 && w.phase() == corev1.PodPending && w.settle(ctx, started) {
 		return recheckIn, nil
