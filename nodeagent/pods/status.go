@@ -76,6 +76,10 @@ func (r report) status(now time.Time) corev1.PodStatus {
 			unready = append(unready, c.Name)
 		}
 	}
+	// kubectl shows a container's reason before the pod's, so a pod that never ran has no containers to tell of.
+	if s.Phase == corev1.PodFailed && s.Reason != "" && !r.anyRan() {
+		s.InitContainerStatuses, s.ContainerStatuses, s.EphemeralContainerStatuses = nil, nil, nil
+	}
 	// Clients expect the order of names here, as Kubernetes gives it.
 	slices.SortFunc(s.ContainerStatuses, func(a, b corev1.ContainerStatus) int { return strings.Compare(a.Name, b.Name) })
 	r.setConditions(conditions{&s, r.Pod.Generation, now}, unready)
@@ -137,6 +141,7 @@ func (r report) containerStatus(c podspec.Container, now time.Time) corev1.Conta
 		return cs
 	}
 	cs.ContainerID, cs.RestartCount, cs.Image, cs.ImageID = idScheme+i.ID, i.Attempt, i.Image, idScheme+i.ImageID
+	cs.User = podspec.User(r.Pod, c.Container)
 	if i.ImageDigest != "" {
 		cs.ImageID = imageScheme + i.ImageDigest
 	}
@@ -172,6 +177,9 @@ func (r report) waiting(c podspec.Container) *corev1.ContainerStateWaiting {
 	why, reason := r.Waiting[c.Name], reasonCreating
 	if len(r.Pod.Spec.InitContainers) > 0 && c.Role != podspec.Ephemeral {
 		reason = reasonInitializing
+	}
+	if r.Failure.Reason != "" { // It will not start now.
+		why = r.Failure
 	}
 	return &corev1.ContainerStateWaiting{Reason: cmp.Or(why.Reason, reason), Message: why.Message}
 }

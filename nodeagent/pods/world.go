@@ -104,6 +104,13 @@ func (w world) anyRunning() bool {
 	return slices.ContainsFunc(w.Instances, func(i *instance) bool { return !i.IsSandbox() && i.running() })
 }
 
+func (w world) anyRan() bool {
+	return slices.ContainsFunc(w.Instances, func(i *instance) bool { return !i.IsSandbox() && i.State != engine.Created })
+}
+
+// evicted reports whether the API shows the pod as evicted, and so holds the last status of its containers.
+func (w world) evicted() bool { return podspec.Finished(w.Pod) && w.Pod.Status.Reason == reasonEvicted }
+
 func (w world) busyWith(verbs ...verb) bool {
 	for t := range w.Busy {
 		if slices.Contains(verbs, t.verb) {

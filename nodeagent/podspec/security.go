@@ -35,16 +35,13 @@ func effective(pod *corev1.Pod, c *corev1.Container) corev1.SecurityContext {
 
 // Security returns how a container is confined, given its image's user and the node's seccomp profiles.
 func Security(pod *corev1.Pod, c *corev1.Container, imageUser string, profiles fs.FS) (engine.Security, error) {
-	outer, sc := SecurityContext(pod), effective(pod, c)
+	sc := effective(pod, c)
 	s := engine.Security{
-		Groups:          slices.Clone(outer.SupplementalGroups),
+		Groups:          extraGroups(pod),
 		Privileged:      ptr.Deref(sc.Privileged, false),
 		ReadOnlyRoot:    ptr.Deref(sc.ReadOnlyRootFilesystem, false),
 		NoNewPrivileges: !ptr.Deref(sc.AllowPrivilegeEscalation, true),
 		SELinux:         ptr.Deref(sc.SELinuxOptions, corev1.SELinuxOptions{}),
-	}
-	if outer.FSGroup != nil {
-		s.Groups = append(s.Groups, *outer.FSGroup)
 	}
 	if caps := sc.Capabilities; caps != nil {
 		s.AddCaps, s.DropCaps = capabilities(caps.Add), capabilities(caps.Drop)
@@ -107,6 +104,26 @@ func user(sc corev1.SecurityContext, imageUser string) (string, error) {
 		return name, nil
 	}
 	return "", nil
+}
+
+// User returns the identity that a container starts with, or nil if part of that comes from files in its image.
+func User(pod *corev1.Pod, c *corev1.Container) *corev1.ContainerUser {
+	sc := effective(pod, c)
+	if sc.RunAsUser == nil || sc.RunAsGroup == nil {
+		return nil
+	}
+	groups := append(extraGroups(pod), *sc.RunAsGroup)
+	slices.Sort(groups)
+	return &corev1.ContainerUser{Linux: &corev1.LinuxContainerUser{UID: *sc.RunAsUser, GID: *sc.RunAsGroup, SupplementalGroups: slices.Compact(groups)}}
+}
+
+func extraGroups(pod *corev1.Pod) []int64 {
+	sc := SecurityContext(pod)
+	groups := slices.Clone(sc.SupplementalGroups)
+	if sc.FSGroup != nil {
+		groups = append(groups, *sc.FSGroup)
+	}
+	return groups
 }
 
 // Sysctls returns the pod's kernel settings, with dots between the parts of each name.
