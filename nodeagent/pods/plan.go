@@ -85,7 +85,8 @@ func (w world) disposable(i *instance) bool {
 		return w.ending() || !known || !w.inSandbox(i) || i.Image != c.Image || latest != nil && latest.Attempt >= i.Attempt
 	}
 	history := w.history(i.Name)
-	return w.Purge && w.ended() || slices.Index(history, i) < len(history)-2
+	// An eviction frees no disk until the containers go, with their writable layers and logs.
+	return (w.Purge || w.evicted()) && w.ended() || slices.Index(history, i) < len(history)-2
 }
 
 func (p *plan) run(w world, now time.Time) {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestPodRestartsPromptlyAndThenBacksOff(t *testing.T) {
@@ -142,6 +144,35 @@ terminationGracePeriodSeconds: 1
 containers: [{name: app, args: [sleep 9999], lifecycle: {postStart: {exec: {command: [sh, -c, 'echo no; exit 1']}}}}]`)
 	p.equal("the phase", string(p.finished("p").Status.Phase), "Failed")
 	p.event("p", "FailedPostStartHook", "no")
+}
+
+func TestPodHooksCallAndSleep(t *testing.T) {
+	p := newPodTest(t)
+	p.create("server", `containers: [{name: app, args: ['httpd -f -vv -h /etc & IDLE'], readinessProbe: {tcpSocket: {port: 80}}}]`)
+	pod := p.create("p", strings.ReplaceAll(`
+containers:
+- {name: calls, lifecycle: {postStart: {httpGet: {host: SERVER, port: 80, path: /started}}, preStop: {httpGet: {host: SERVER, port: 80, path: /stopping}}}}
+- {name: sleeps, lifecycle: {postStart: {sleep: {seconds: 1}}, preStop: {sleep: {seconds: 4}}}}`, "SERVER", p.ready("server").Status.PodIP))
+	p.ready("p")
+	began := time.Now()
+	p.remove("p", nil)
+	p.gone(pod)
+	if took := time.Since(began); took < 4*time.Second {
+		t.Errorf("it stopped after %s of a sleep of 4s", took)
+	}
+	p.contains("the server's log", p.logs("server", corev1.PodLogOptions{}), "url:/started", "url:/stopping")
+}
+
+func TestPodRunsWithTheHandlerOfItsRuntimeClass(t *testing.T) {
+	p := newPodTest(t)
+	for name, handler := range map[string]string{"known": "runc", "unknown": "no-such-runtime"} {
+		class := &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: p.ns + "-" + name}, Handler: handler}
+		_, err := p.client.NodeV1().RuntimeClasses().Create(t.Context(), class, metav1.CreateOptions{})
+		p.must(err)
+		p.create(name, "{runtimeClassName: "+class.Name+", containers: [{name: app}]}")
+	}
+	p.ready("known")
+	p.event("unknown", "FailedCreatePodSandBox", "no-such-runtime")
 }
 
 func TestPodTakesANewImageAndADebugger(t *testing.T) {

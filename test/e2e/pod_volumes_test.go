@@ -108,6 +108,45 @@ volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]`
 	p.equal("the second pod", p.output("second", spec), "2\n2000")
 }
 
+func TestPodKeepsDataInAClaimOnAHostPath(t *testing.T) {
+	p := newPodTest(t)
+	dir, _ := p.hostDir()
+	names := strings.NewReplacer("NS", p.ns, "DIR", dir)
+	var pv corev1.PersistentVolume
+	var claim corev1.PersistentVolumeClaim
+	p.must(yaml.UnmarshalStrict([]byte(names.Replace(`
+metadata: {name: NS}
+spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, storageClassName: NS, hostPath: {path: DIR/new, type: DirectoryOrCreate}}`)), &pv))
+	p.must(yaml.UnmarshalStrict([]byte(names.Replace(`
+metadata: {name: data}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}, storageClassName: NS}`)), &claim))
+	_, err := p.client.CoreV1().PersistentVolumes().Create(t.Context(), &pv, metav1.CreateOptions{})
+	p.must(err)
+	_, err = p.client.CoreV1().PersistentVolumeClaims(p.ns).Create(t.Context(), &claim, metav1.CreateOptions{})
+	p.must(err)
+
+	p.output("p", `
+containers: [{name: app, args: [echo kept > /data/f], volumeMounts: [{name: v, mountPath: /data}]}]
+volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]`)
+	pod := p.finished("p")
+	p.remove("p", nil)
+	p.gone(pod)
+	p.equal("the host's file", p.sh(`cat "$1/new/f"`, dir), "kept")
+}
+
+func TestPodThatIsEvictedGivesItsDiskBack(t *testing.T) {
+	p := newPodTest(t)
+	p.create("p", `containers: [{name: app, args: ['dd if=/dev/zero of=/f bs=1M count=3; IDLE'], resources: {limits: {ephemeral-storage: 1Mi}}}]`)
+	pod := p.finished("p")
+	p.eventually("its containers to be removed", func() (bool, string) {
+		left := p.sh(`docker ps -aq -f "label=io.kubernetes.pod.uid=$1"`, string(pod.UID))
+		return left == "", left
+	})
+	if pod = p.finished("p"); pod.Status.Reason != "Evicted" || podFirst(pod).State.Terminated == nil {
+		t.Errorf("the status no longer tells of the eviction: %+v", pod.Status)
+	}
+}
+
 func TestPodIsEvictedForFillingItsEmptyDir(t *testing.T) {
 	p := newPodTest(t)
 	p.create("p", `
