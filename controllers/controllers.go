@@ -19,6 +19,7 @@ import (
 	"wherry.dev/wherry/controllers/garbage"
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/job"
+	"wherry.dev/wherry/controllers/loadbalancer"
 	"wherry.dev/wherry/controllers/namespace"
 	"wherry.dev/wherry/controllers/networkpolicy"
 	"wherry.dev/wherry/controllers/node"
@@ -36,6 +37,8 @@ import (
 // Options are what the controllers cannot learn from the API.
 type Options struct {
 	Network cluster.Network
+	// LoadBalancer has the nodes serve Services of that type.
+	LoadBalancer bool
 	// Authority signs approved certificate requests, and IssueToken the tokens in Secrets.
 	Authority  pki.Authority
 	IssueToken tokensecret.IssueFunc
@@ -64,6 +67,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 
 	endpoints.Add(m)
 	networkpolicy.Add(m, opts.Network.DNSAddr())
+	loadbalancer.Add(m, opts.LoadBalancer)
 	volume.Add(m)
 
 	node.AddRanges(m, opts.Network.PodCIDR)

@@ -41,6 +41,9 @@ type Options struct {
 	ClientQPS   float32
 	ClientBurst int
 
+	// LoadBalancer has the nodes serve Services of that type.
+	LoadBalancer bool
+
 	// RotateEncryptionKey encrypts all Secrets with a new key before the server starts.
 	RotateEncryptionKey bool
 	NoControllers       bool
@@ -149,7 +152,8 @@ func (c *ControlPlane) start(ctx context.Context) (err error) {
 	}
 	c.spawn(ctx, "controllers", func(ctx context.Context) error {
 		return controllers.Run(ctx, config, controllers.Options{
-			Network: c.Network(), Authority: c.ca, IssueToken: server.Issuer().IssueLasting, OnReady: func() { close(c.working) },
+			Network: c.Network(), Authority: c.ca, IssueToken: server.Issuer().IssueLasting,
+			LoadBalancer: c.opts.LoadBalancer, OnReady: func() { close(c.working) },
 		})
 	})
 	return nil

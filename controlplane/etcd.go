@@ -55,7 +55,7 @@ func etcdConfig(dir string, quota int64, log klog.Logger) *embed.Config {
 	config.AuthToken = ""
 	config.WatchProgressNotifyInterval = time.Minute
 	// The log since the last snapshot is replayed at start, and the catch-up entries stay in memory.
-	config.SnapshotCount, config.SnapshotCatchUpEntries = 500, 1000
+	config.SnapshotCount, config.SnapshotCatchUpEntries = 500, 100
 	config.MaxWalFiles, config.MaxSnapFiles = 2, 2
 	config.MaxRequestBytes, config.QuotaBackendBytes = store.MaxObjectBytes, quota
 	// A Service claims its node ports in one transaction.

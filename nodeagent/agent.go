@@ -3,6 +3,7 @@
 package nodeagent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -126,8 +127,9 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 	a.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "kubelet", Host: a.NodeName})
 
 	a.network, err = network.New(network.Options{
-		NodeName: a.NodeName, NodeIP: a.NodeIP, Cluster: a.Network, Events: a.events,
-		Nodes: a.api.all.Core().V1().Nodes(), Services: a.api.all.Core().V1().Services(), EndpointSlices: a.api.all.Discovery().V1().EndpointSlices(),
+		NodeName: a.NodeName, NodeIP: a.NodeIP, Cluster: a.Network, Events: a.events, ProxyAddress: a.ProxyAddress,
+		Balanced: func(services []string) { a.node.SetBalanced(cmp.Or(a.ProxyAddress, a.NodeIP), services) },
+		Nodes:    a.api.all.Core().V1().Nodes(), Services: a.api.all.Core().V1().Services(), EndpointSlices: a.api.all.Discovery().V1().EndpointSlices(),
 		Policies: a.api.all.Networking().V1().NetworkPolicies(), OwnPods: a.api.ownPods.Core().V1().Pods(),
 	})
 	if err != nil {

@@ -58,6 +58,8 @@ type Policy struct {
 	EvictBelow corev1.ResourceList
 	// AllowedUnsafeSysctls holds names, or prefixes that end in *.
 	AllowedUnsafeSysctls []string
+	// ProxyAddress, if set, is the only address of the host that takes node ports and load balancers' ports.
+	ProxyAddress netip.Addr
 	// DockerConfig is the path of a Docker config.json whose credentials every pod may pull with.
 	DockerConfig string
 	// LogFileBytes and LogFiles bound each container's log. Zero means 10 MiB and 5.
@@ -70,6 +72,8 @@ func (p Policy) Validate() error {
 	switch {
 	case p.MaxPods < 0 || p.MaxPods > mostPods:
 		return fmt.Errorf("a node can run at most %d pods, not %d", mostPods, p.MaxPods)
+	case p.ProxyAddress.IsValid() && (!p.ProxyAddress.Is4() || p.ProxyAddress.IsLoopback()):
+		return fmt.Errorf("node ports cannot be served on %s: it must be an IPv4 address, and not loopback", p.ProxyAddress)
 	case p.LogFileBytes < 0 || p.LogFiles < 0 || p.LogFiles == 1:
 		return errors.New("a container needs at least two log files, of a positive size")
 	}

@@ -41,6 +41,8 @@ type Config struct {
 	KubeAPIQPS   float32 `json:"kubeApiQps"`
 	KubeAPIBurst int     `json:"kubeApiBurst"`
 
+	NoLoadBalancer bool `json:"noLoadBalancer"`
+
 	Token string `json:"token"`
 
 	NoAgent              bool              `json:"noAgent"`
@@ -48,6 +50,7 @@ type Config struct {
 	NodeIP               netip.Addr        `json:"nodeIp"`
 	NodeLabels           map[string]string `json:"nodeLabels"`
 	AgentPort            uint16            `json:"agentPort"`
+	ProxyBindAddress     netip.Addr        `json:"proxyBindAddress"`
 	MaxPods              int               `json:"maxPods"`
 	Reserve              Resources         `json:"reserve"`
 	EvictBelow           Resources         `json:"evictBelow"`

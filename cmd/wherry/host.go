@@ -47,6 +47,13 @@ func complete(c *config.Config) error {
 	if err := metavalidation.ValidateLabels(c.NodeLabels, field.NewPath("--node-labels")).ToAggregate(); err != nil {
 		return err
 	}
+	if c.ProxyBindAddress.IsValid() {
+		socket, err := net.ListenUDP("udp", &net.UDPAddr{IP: c.ProxyBindAddress.AsSlice()})
+		if err != nil || c.ProxyBindAddress.IsUnspecified() {
+			return fmt.Errorf("--proxy-bind-address %s is not one address of this host", c.ProxyBindAddress)
+		}
+		defer socket.Close()
+	}
 	return cmp.Or(agentPolicy(*c).Validate(), completeAddress(c))
 }
 
@@ -75,7 +82,7 @@ func completeAddress(c *config.Config) (err error) {
 func agentPolicy(c config.Config) nodeagent.Policy {
 	return nodeagent.Policy{
 		MaxPods: c.MaxPods, Reserved: corev1.ResourceList(c.Reserve), EvictBelow: corev1.ResourceList(c.EvictBelow),
-		AllowedUnsafeSysctls: c.AllowedUnsafeSysctls, DockerConfig: c.DockerConfig,
+		AllowedUnsafeSysctls: c.AllowedUnsafeSysctls, DockerConfig: c.DockerConfig, ProxyAddress: c.ProxyBindAddress,
 	}
 }
 

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -18,8 +21,21 @@ import (
 	"wherry.dev/wherry/internal/cluster"
 )
 
-// gracePeriod is how long a node may be silent before it counts as lost.
-const gracePeriod = 50 * time.Second
+const (
+	// gracePeriod is how long a node may be silent before it counts as lost.
+	gracePeriod = 50 * time.Second
+	// failoverDelay lets us notice all the nodes that fell silent together, before acting on the first.
+	failoverDelay = 2 * cluster.HeartbeatInterval
+	// probePeriod paces the probes of a silent node, and lostProbePeriod those of a lost one.
+	probePeriod, lostProbePeriod = 5 * time.Second, 30 * time.Second
+)
+
+// A silence is what is known of a node that no server hears. Nodes' clocks may be wrong; ours is used.
+type silence struct {
+	noticed, nextProbe time.Time
+	// lost is set once the grace period is over, and dead while the host answers no probe.
+	lost, dead bool
+}
 
 type lifecycle struct {
 	m      *control.Manager
@@ -28,16 +44,19 @@ type lifecycle struct {
 	leases control.Store[*coordinationv1.Lease]
 	onNode func(string) []*corev1.Pod
 
-	started time.Time
-	// noticed is when each silent node was first seen to be so. Nodes' clocks may be wrong; ours is used.
-	noticed map[types.UID]time.Time
+	replicaSets control.Store[*appsv1.ReplicaSet]
+	deployments control.Store[*appsv1.Deployment]
+
+	started  time.Time
+	silences map[types.UID]*silence
 }
 
-// AddLifecycle adds the controller that marks lost nodes and keeps the taints that follow from conditions.
+// AddLifecycle adds the controller that marks lost and dead nodes, and keeps the taints that follow from conditions.
 func AddLifecycle(m *control.Manager) {
 	l := &lifecycle{
 		m: m, events: m.Recorder("node-controller"), nodes: control.Cache[*corev1.Node](m), leases: control.Cache[*coordinationv1.Lease](m),
-		onNode: pods.ByNode(control.Cache[*corev1.Pod](m)),
+		onNode:      pods.ByNode(control.Cache[*corev1.Pod](m)),
+		replicaSets: control.Cache[*appsv1.ReplicaSet](m), deployments: control.Cache[*appsv1.Deployment](m),
 	}
 	// One pass covers all nodes, since what is done about one depends on how the others are.
 	c := control.New(m, "node-lifecycle", 1, l.pass)
@@ -50,11 +69,12 @@ func AddLifecycle(m *control.Manager) {
 }
 
 func (l *lifecycle) pass(ctx context.Context, _ struct{}) (recheckIn time.Duration, _ error) {
+	l.probe(ctx)
 	nodes, now := l.nodes.All(), l.m.Clock.Now()
 	if l.started.IsZero() {
 		l.started = now
 	}
-	noticed, lost, troubled := map[types.UID]time.Time{}, map[*corev1.Node]bool{}, 0
+	silences, troubled := map[types.UID]*silence{}, 0
 	for _, node := range nodes {
 		lease := l.leases.Get(corev1.NamespaceNodeLease, node.Name)
 		silent := lease == nil || len(cluster.HeardBy(lease)) == 0
@@ -64,18 +84,41 @@ func (l *lifecycle) pass(ctx context.Context, _ struct{}) (recheckIn time.Durati
 		if !silent {
 			continue
 		}
-		if noticed[node.UID] = l.noticed[node.UID]; noticed[node.UID].IsZero() {
-			noticed[node.UID] = now
+		s := l.silences[node.UID]
+		if s == nil {
+			s = &silence{noticed: now, nextProbe: now}
+			if lease == nil || now.Sub(l.started) < cluster.HeartbeatTimeout {
+				// It has not had its time to be heard.
+				s.nextProbe = now.Add(cluster.HeartbeatTimeout)
+			}
 		}
-		left := lastHeard(node, lease, l.started, noticed[node.UID], now).Add(gracePeriod).Sub(now)
-		lost[node], recheckIn = left <= 0, control.Sooner(recheckIn, left)
+		left := lastHeard(node, lease, l.started, s.noticed, now).Add(gracePeriod).Sub(now)
+		silences[node.UID], s.lost = s, left <= 0
+		for _, wait := range []time.Duration{left, max(s.nextProbe.Sub(now), time.Millisecond), s.noticed.Add(failoverDelay).Sub(now)} {
+			recheckIn = control.Sooner(recheckIn, wait)
+		}
 	}
-	l.noticed = noticed
+	l.silences = silences
 	// When most nodes go at once, the fault is likelier ours or the network's, and there is nowhere to go.
 	mayEvict := 2*troubled <= len(nodes)
 	return recheckIn, control.Each(nodes, func(node *corev1.Node) error {
-		return client.IgnoreNotFound(l.update(ctx, node, lost[node], mayEvict, now))
+		return client.IgnoreNotFound(l.update(ctx, node, ptr.Deref(silences[node.UID], silence{}), mayEvict, now))
 	})
+}
+
+// probe asks, all at once, the hosts of the silent nodes that are due.
+func (l *lifecycle) probe(ctx context.Context) {
+	var probes sync.WaitGroup
+	now := l.m.Clock.Now()
+	for _, node := range l.nodes.All() {
+		if s := l.silences[node.UID]; s != nil && !now.Before(s.nextProbe) {
+			if s.nextProbe = now.Add(probePeriod); s.lost {
+				s.nextProbe = now.Add(lostProbePeriod)
+			}
+			probes.Go(func() { s.dead = isDead(ctx, node) })
+		}
+	}
+	probes.Wait()
 }
 
 // lastHeard returns when a silent node last gave a sign of life, which is never before we could have heard it.
@@ -92,17 +135,21 @@ func lastHeard(node *corev1.Node, lease *coordinationv1.Lease, started, noticed,
 	return slices.MaxFunc(signs, time.Time.Compare)
 }
 
-func (l *lifecycle) update(ctx context.Context, node *corev1.Node, lost, mayEvict bool, now time.Time) error {
-	if lost && condition(node, corev1.NodeReady).Status != corev1.ConditionUnknown {
+func (l *lifecycle) update(ctx context.Context, node *corev1.Node, s silence, mayEvict bool, now time.Time) error {
+	gone := s.lost || s.dead
+	if gone && condition(node, corev1.NodeReady).Status != corev1.ConditionUnknown {
 		l.events.Eventf(node, corev1.EventTypeNormal, "NodeNotReady", "Node %s status is now: NodeNotReady", node.Name)
 		return control.ChangeStatus(ctx, l.m, node, func(node *corev1.Node) { markUnknown(node, now) })
 	}
 	var err error
-	if taints := wantedTaints(node, mayEvict, now); !slices.Equal(taints, node.Spec.Taints) {
+	if taints := wantedTaints(node, s.lost, mayEvict, now); !slices.Equal(taints, node.Spec.Taints) {
 		err = control.Change(ctx, l.m, node, func(node *corev1.Node) { node.Spec.Taints = slices.Clone(taints) })
 	}
-	if !lost {
+	if !gone {
 		return err
+	}
+	if s.dead && mayEvict && now.Sub(s.noticed) >= failoverDelay {
+		err = errors.Join(err, l.failOver(ctx, node))
 	}
 	return errors.Join(err, control.Each(pods.Filter(l.onNode(node.Name), pods.Ready), func(pod *corev1.Pod) error {
 		l.events.Event(pod, corev1.EventTypeWarning, "NodeNotReady", "Node is not ready")
@@ -130,7 +177,7 @@ func markUnknown(node *corev1.Node, now time.Time) {
 }
 
 // wantedTaints returns a node's taints with those that we manage set right.
-func wantedTaints(node *corev1.Node, mayEvict bool, now time.Time) []corev1.Taint {
+func wantedTaints(node *corev1.Node, lost, mayEvict bool, now time.Time) []corev1.Taint {
 	holds := func(kind corev1.NodeConditionType) bool { return condition(node, kind).Status == corev1.ConditionTrue }
 	ready, taints := condition(node, corev1.NodeReady).Status, slices.Clone(node.Spec.Taints)
 	for _, t := range []struct {
@@ -141,7 +188,7 @@ func wantedTaints(node *corev1.Node, mayEvict bool, now time.Time) []corev1.Tain
 		{corev1.TaintNodeNotReady, corev1.TaintEffectNoSchedule, ready == corev1.ConditionFalse},
 		{corev1.TaintNodeNotReady, corev1.TaintEffectNoExecute, ready == corev1.ConditionFalse && mayEvict},
 		{corev1.TaintNodeUnreachable, corev1.TaintEffectNoSchedule, ready == corev1.ConditionUnknown},
-		{corev1.TaintNodeUnreachable, corev1.TaintEffectNoExecute, ready == corev1.ConditionUnknown && mayEvict},
+		{corev1.TaintNodeUnreachable, corev1.TaintEffectNoExecute, ready == corev1.ConditionUnknown && lost && mayEvict},
 		{corev1.TaintNodeMemoryPressure, corev1.TaintEffectNoSchedule, holds(corev1.NodeMemoryPressure)},
 		{corev1.TaintNodeDiskPressure, corev1.TaintEffectNoSchedule, holds(corev1.NodeDiskPressure)},
 		{corev1.TaintNodePIDPressure, corev1.TaintEffectNoSchedule, holds(corev1.NodePIDPressure)},

@@ -30,6 +30,11 @@ type Options struct {
 	// OwnPods covers this node.
 	OwnPods coreinformers.PodInformer
 
+	// ProxyAddress, if set, is the only address of the host that takes node ports and load balancers' ports.
+	ProxyAddress netip.Addr
+	// Balanced, if set, is told the UIDs of the LoadBalancer Services that this node serves.
+	Balanced func(services []string)
+
 	// Events, if set, is told why a port of a Service is not served on this node.
 	Events record.EventRecorder
 }

@@ -74,6 +74,7 @@ func New(opts Options) (*Network, error) {
 	}
 	n.proxy = proxy.New(proxy.Options{
 		NodeName: opts.NodeName, Cluster: opts.Cluster, Catalog: n.catalog, Events: opts.Events, TableChanged: n.tableChanged,
+		Address: opts.ProxyAddress,
 	})
 	n.policiesStale.Store(true)
 	return n, errors.Join(n.watchNodes(), n.watchPolicies())

@@ -102,6 +102,9 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 		}
 		n.setRulesErr(err)
 		finishPass(waiters, err)
+		if err == nil && n.opts.Balanced != nil {
+			n.opts.Balanced(n.proxy.Balanced())
+		}
 		if err == nil {
 			// A failure here is retried, but leaves the node Ready.
 			err = n.proxy.DeleteStaleFlows()

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+
+	"wherry.dev/wherry/internal/cluster"
 )
 
 const (
@@ -33,7 +37,7 @@ const (
 type Config struct {
 	Host   Host
 	Client corev1client.NodeInterface
-	// Informer holds this node only. The caller starts it, after New.
+	// The caller starts Informer, after New.
 	Informer coreinformers.NodeInformer
 	// PodCIDR is told the node's range of pod addresses, once it has one.
 	PodCIDR func(netip.Prefix)
@@ -56,6 +60,8 @@ type health struct {
 	// problems holds why the node is not Ready, by the part that says so.
 	problems                     map[string]string
 	memoryPressure, diskPressure bool
+	// balanced is the value of cluster.BalancedAnnotation, and nil until the network has said.
+	balanced *string
 }
 
 // New returns a Keeper, which does nothing until it is run.
@@ -110,6 +116,19 @@ func (k *Keeper) SetPressure(memory, disk bool) {
 	defer k.mu.Unlock()
 	if k.health.memoryPressure != memory || k.health.diskPressure != disk {
 		k.health.memoryPressure, k.health.diskPressure = memory, disk
+		k.wake()
+	}
+}
+
+// SetBalanced records the LoadBalancer Services that the node serves, and at which address.
+func (k *Keeper) SetBalanced(addr netip.Addr, services []string) {
+	if len(services) > 0 {
+		services = append([]string{addr.String()}, services...)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if list := strings.Join(services, ","); !ptr.Equal(k.health.balanced, &list) {
+		k.health.balanced = &list
 		k.wake()
 	}
 }
@@ -170,20 +189,24 @@ func (k *Keeper) sync(ctx context.Context) error {
 	}
 
 	// Labels are set once per start. After that they are the administrator's.
-	if next := node.DeepCopy(); !k.labelled {
+	next := node.DeepCopy()
+	if !k.labelled {
 		for key, value := range k.Host.labels() {
 			metav1.SetMetaDataLabel(&next.ObjectMeta, key, value)
 		}
 		for key, value := range k.Host.Annotations {
 			metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
 		}
-		if !maps.Equal(next.Labels, node.Labels) || !maps.Equal(next.Annotations, node.Annotations) {
-			if node, err = k.Client.Update(ctx, next, metav1.UpdateOptions{}); err != nil {
-				return fmt.Errorf("labelling the node: %w", err)
-			}
-		}
-		k.labelled = true
 	}
+	if h.balanced != nil && *h.balanced != node.Annotations[cluster.BalancedAnnotation] {
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, cluster.BalancedAnnotation, *h.balanced)
+	}
+	if !maps.Equal(next.Labels, node.Labels) || !maps.Equal(next.Annotations, node.Annotations) {
+		if node, err = k.Client.Update(ctx, next, metav1.UpdateOptions{}); err != nil {
+			return fmt.Errorf("labelling the node: %w", err)
+		}
+	}
+	k.labelled = true
 	if status := k.Host.status(node.Status, h, time.Now()); !equality.Semantic.DeepEqual(status, node.Status) {
 		next := node.DeepCopy()
 		next.Status = status

@@ -123,18 +123,6 @@ func (o outcome) verdict() string {
 	return string(cmp.Or(apierrors.ReasonForError(o.err), "Unknown"))
 }
 
-// fields returns the paths that a refusal blames.
-func (o outcome) fields() []string {
-	var paths []string
-	if status, ok := errors.AsType[*apierrors.StatusError](o.err); ok && status.ErrStatus.Details != nil {
-		for _, cause := range status.ErrStatus.Details.Causes {
-			paths = append(paths, cause.Field)
-		}
-	}
-	slices.Sort(paths)
-	return slices.Compact(paths)
-}
-
 // readObjects returns the documents of a file that are objects, up to the first that is not YAML.
 func readObjects(path string) ([]*object, error) {
 	file, err := os.Open(path)

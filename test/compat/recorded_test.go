@@ -22,12 +22,6 @@ func splitTrial(name string) (field, change string) {
 	return name[:last], name[last+1:]
 }
 
-func (v verdicts) add(name, verdict string) {
-	if field, change := splitTrial(name); verdict != "accepted" {
-		v[field] = append(v[field], change+":"+verdict)
-	}
-}
-
 func (v verdicts) of(name string) string {
 	field, change := splitTrial(name)
 	for _, refusal := range v[field] {
@@ -36,14 +30,6 @@ func (v verdicts) of(name string) string {
 		}
 	}
 	return "accepted"
-}
-
-func (v verdicts) encode() []byte {
-	text := []byte("# What upstream Kubernetes 1.34 refused. Written by make compat.\n")
-	for _, field := range slices.Sorted(maps.Keys(v)) {
-		text = fmt.Appendf(text, "%s\t%s\n", field, strings.Join(v[field], " "))
-	}
-	return text
 }
 
 func TestVerdictsAreThoseThatUpstreamGave(t *testing.T) {

@@ -199,3 +199,29 @@ func forgetControllers(obj *object) {
 		unstructured.RemoveNestedField(obj.Object, "spec", "taints")
 	}
 }
+
+// fields returns the paths that a refusal blames.
+func (o outcome) fields() []string {
+	var paths []string
+	if status, ok := errors.AsType[*apierrors.StatusError](o.err); ok && status.ErrStatus.Details != nil {
+		for _, cause := range status.ErrStatus.Details.Causes {
+			paths = append(paths, cause.Field)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+func (v verdicts) add(name, verdict string) {
+	if field, change := splitTrial(name); verdict != "accepted" {
+		v[field] = append(v[field], change+":"+verdict)
+	}
+}
+
+func (v verdicts) encode() []byte {
+	text := []byte("# What upstream Kubernetes 1.34 refused. Written by make compat.\n")
+	for _, field := range slices.Sorted(maps.Keys(v)) {
+		text = fmt.Appendf(text, "%s\t%s\n", field, strings.Join(v[field], " "))
+	}
+	return text
+}

@@ -12,15 +12,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
+
+	"wherry.dev/wherry/internal/cluster"
 )
 
 // otherProxyLabel hands a Service to another proxy.
 const otherProxyLabel = "service.kubernetes.io/service-proxy-name"
 
-var (
-	anyAddress = netip.IPv4Unspecified()
-)
+var anyAddress = netip.IPv4Unspecified()
 
 // A frontend is where clients connect. With anyAddress it covers the host's addresses, apart from loopback.
 type frontend struct {
@@ -85,7 +86,7 @@ func (p port) usable(localOnly bool) []netip.AddrPort {
 }
 
 // servicePorts reads a Service. It gives nothing for one that has no cluster IP.
-func servicePorts(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, nodeName string) []port {
+func servicePorts(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, nodeName string, host netip.Addr) []port {
 	spec := service.Spec
 	address, ok := parseIPv4(spec.ClusterIP)
 	if _, foreign := service.Labels[otherProxyLabel]; foreign || !ok {
@@ -109,7 +110,10 @@ func servicePorts(service *corev1.Service, endpointSlices []*discoveryv1.Endpoin
 			p.Frontends[frontend{p.Protocol, netip.AddrPortFrom(addr, uint16(number))}] = d
 		}
 		if declared.NodePort != 0 {
-			open(anyAddress, declared.NodePort, external)
+			open(host, declared.NodePort, external)
+		}
+		if isBalancedByNodes(service) {
+			open(host, declared.Port, loadBalancer)
 		}
 		for _, text := range spec.ExternalIPs {
 			if addr, ok := parseIPv4(text); ok {
@@ -127,6 +131,10 @@ func servicePorts(service *corev1.Service, endpointSlices []*discoveryv1.Endpoin
 		ports = append(ports, p)
 	}
 	return ports
+}
+
+func isBalancedByNodes(service *corev1.Service) bool {
+	return service.Spec.Type == corev1.ServiceTypeLoadBalancer && meta.FindStatusCondition(service.Status.Conditions, cluster.LoadBalancerCondition) != nil
 }
 
 func affinity(spec corev1.ServiceSpec) time.Duration {

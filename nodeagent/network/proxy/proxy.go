@@ -27,6 +27,8 @@ type Options struct {
 	NodeName string
 	Cluster  cluster.Network
 	Catalog  *catalog.Catalog
+	// Address, if set, is the only one of the host's that takes node ports and load balancers' ports.
+	Address netip.Addr
 	// Events may be nil.
 	Events record.EventRecorder
 	// TableChanged is told of other programs' changes, as by nft.Open.
@@ -67,6 +69,8 @@ type Proxy struct {
 	committedPolicies *nft.Objects
 	// waiting says why each of these Services lacks a frontend.
 	waiting map[types.NamespacedName]string
+	// balanced holds the UIDs of the Services of the built-in load balancer that lack none.
+	balanced map[types.NamespacedName]string
 	// conn is nil when the table's contents are unknown.
 	conn       *nft.Conn
 	staleFlows bool
@@ -75,7 +79,9 @@ type Proxy struct {
 
 // New returns a Proxy that writes nothing until Sync.
 func New(opts Options) *Proxy {
+	opts.Address = cmp.Or(opts.Address, anyAddress)
 	return &Proxy{
+		balanced:  map[types.NamespacedName]string{},
 		opts:      opts,
 		claims:    claims{network: opts.Cluster, held: map[frontend]claim{}},
 		health:    map[types.NamespacedName]*healthCheck{},
@@ -209,7 +215,7 @@ func (p *Proxy) stageService(ctx context.Context, name types.NamespacedName, ser
 	var ports []port
 	var healthPort int32
 	if service != nil {
-		ports, healthPort = servicePorts(service, p.opts.Catalog.Slices(name), p.opts.NodeName), service.Spec.HealthCheckNodePort
+		ports, healthPort = servicePorts(service, p.opts.Catalog.Slices(name), p.opts.NodeName, p.opts.Address), service.Spec.HealthCheckNodePort
 	}
 	for _, wanted := range ports {
 		// The agent answers these itself.
@@ -221,7 +227,10 @@ func (p *Proxy) stageService(ctx context.Context, name types.NamespacedName, ser
 			reasons = append(reasons, err.Error())
 		}
 	}
-	if len(reasons) == 0 {
+	if delete(p.balanced, name); len(reasons) == 0 {
+		if len(ports) > 0 && isBalancedByNodes(service) {
+			p.balanced[name] = string(service.UID)
+		}
 		delete(p.waiting, name)
 		return
 	}
@@ -325,6 +334,13 @@ func (p *Proxy) DeleteStaleFlows() error {
 	err := deleteStaleFlows(p.opts.Cluster, p.served)
 	p.staleFlows = err != nil
 	return err
+}
+
+// Balanced returns, in order, the UIDs of the Services of the built-in load balancer whose ports are all open.
+func (p *Proxy) Balanced() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Sorted(maps.Values(p.balanced))
 }
 
 // Invalidate makes the next Sync write the whole table.

@@ -1,0 +1,79 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	names "wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/test/lab"
+)
+
+func TestOnlyStatelessPodsLeaveADeadHostEarly(t *testing.T) {
+	t.Parallel()
+	hosts := ownHosts(t, 2)
+	server, node := hosts[0], hosts[1]
+	server.upForOthers(t)
+	token := server.token(t)
+	node.join(t, server, token)
+	n := server.namespace(t)
+	n.kubectl("cordon", server.Name())
+	for _, w := range []struct{ name, kind, spec, podSpec string }{
+		{name: "stateless", kind: "Deployment"},
+		{name: "recreate", kind: "Deployment", spec: "strategy: {type: Recreate},"},
+		{name: "files", kind: "Deployment", podSpec: "volumes: [{name: v, hostPath: {path: /var/log}}],"},
+		{name: "tolerant", kind: "Deployment", podSpec: "tolerations: [{key: node.kubernetes.io/unreachable, operator: Exists}],"},
+		{name: "set", kind: "StatefulSet"},
+	} {
+		n.apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: %s, metadata: {name: %s}, spec: {%s selector: {matchLabels: {app: %[2]s}},
+  template: {metadata: {labels: {app: %[2]s}}, spec: {%[4]s terminationGracePeriodSeconds: 1, containers: [{name: main, image: "%s", command: [sleep, "1000"]}]}}}}`,
+			w.kind, w.name, w.spec, w.podSpec, lab.Image))
+	}
+	// state lists each pod's workload and node, whether it is ready, and whether it is being deleted.
+	state := func() string {
+		return sortedWords(n.kubectl("get", "pods", `-o=go-template=
+			{{range .items}}{{.metadata.labels.app}}@{{.spec.nodeName}}
+			{{- range .status.conditions}}{{if and (eq .type "Ready") (ne .status "True")}}:unready{{end}}{{end}}
+			{{- if .metadata.deletionTimestamp}}:leaving{{end}} {{end}}`))
+	}
+	await := func(want string) {
+		t.Helper()
+		eventually(t, "the pods are as expected", func() error { return expect(state(), sortedWords(want), nil) })
+	}
+	const calm = "files@host-2 recreate@host-2 set@host-2 tolerant@host-2 "
+	await(calm + "stateless@host-2")
+	n.kubectl("uncordon", server.Name())
+
+	t.Log("a stopped agent on a live host moves nothing")
+	must(t, node.process.Signal(syscall.SIGTERM))
+	must(t, node.process.Wait(t.Context()))
+	for began := time.Now(); time.Since(began) < 16*time.Second; time.Sleep(time.Second) {
+		must(t, expect(state(), sortedWords(calm+"stateless@host-2"), nil))
+	}
+	node.join(t, server, token)
+	eventually(t, "the node is heard", func() error {
+		lease, err := n.client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(t.Context(), node.Name(), metav1.GetOptions{})
+		return expect(fmt.Sprint(len(names.HeardBy(lease))), "1", err)
+	})
+
+	must(t, node.Cut(t.Context()))
+	cut := time.Now()
+	n.kubectl("wait", "node/"+node.Name(), "--for=condition=Ready=Unknown", "--timeout=40s")
+	noticed := time.Since(cut)
+	await(strings.ReplaceAll(calm, "host-2", "host-2:unready") + "stateless@host-2:unready:leaving stateless@host-1")
+	t.Logf("noticed after %s, and serving elsewhere after %s", noticed, time.Since(cut))
+
+	must(t, node.Mend(t.Context()))
+	await(calm + "stateless@host-1")
+	must(t, expect(n.kubectl("get", "pods", "-o=jsonpath={..restartCount}"), "0 0 0 0 0", nil))
+}
+
+func sortedWords(text string) string {
+	return strings.Join(slices.Sorted(strings.FieldsSeq(text)), " ")
+}
