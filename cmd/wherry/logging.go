@@ -5,6 +5,8 @@ import (
 	"io"
 	"log"
 	"log/slog"
+	"slices"
+	"strings"
 
 	"github.com/go-logr/logr"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -22,7 +24,7 @@ func withLogging(ctx context.Context, out io.Writer, verbosity int) context.Cont
 	}
 	// The libraries are talkative at level 0, so that is the first step up.
 	handler := slog.NewTextHandler(out, &slog.HandlerOptions{Level: slog.Level(1 - min(verbosity, maxVerbosity))})
-	logger := logr.FromSlogHandler(handler)
+	logger := logr.FromSlogHandler(calmHandler{handler})
 	klog.SetLoggerWithOptions(logger, klog.ContextualLogger(true))
 	ctrllog.SetLogger(logger)
 	// Most of what the libraries call unhandled is a client that hung up.
@@ -33,6 +35,26 @@ func withLogging(ctx context.Context, out io.Writer, verbosity int) context.Cont
 	log.SetFlags(0)
 	log.SetOutput(slog.NewLogLogger(handler, slog.LevelInfo).Writer())
 	return klog.NewContext(ctx, logger)
+}
+
+// routine starts the messages that libraries log as errors when a stream ends, a stranger knocks, or an
+// APIService is down, which its status shows.
+var routine = []string{"Error on socket receive", "Error proxying data", "Unable to authenticate the request", "error resolving "}
+
+// calmHandler shows routine messages only from -v 1.
+type calmHandler struct{ slog.Handler }
+
+func (h calmHandler) Handle(ctx context.Context, record slog.Record) error {
+	if slices.ContainsFunc(routine, func(start string) bool { return strings.HasPrefix(record.Message, start) }) {
+		if record.Level = slog.LevelInfo; !h.Enabled(ctx, record.Level) {
+			return nil
+		}
+	}
+	return h.Handler.Handle(ctx, record)
+}
+
+func (h calmHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return calmHandler{h.Handler.WithAttrs(attrs)}
 }
 
 // untilStopping drops the complaints of parts about being cancelled.

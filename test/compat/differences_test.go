@@ -28,6 +28,7 @@ var differences = []difference{
 	{`^access system:node:\S+ \w+ (v1/(endpoints|nodes|pods|persistentvolumes)|discovery\.k8s\.io/|\S+/networkpolicies|storage\.k8s\.io/|\S+/localsubjectaccessreviews)`, ``},
 	{`spec\.volumes\[\d+]\.(iscsi|azureDisk)\.\w+ (other|odd|long|negative|large)`, `^verdict`},
 	{`PersistentVolumeClaim/\S+ spec\.dataSource`, `^verdict`},
+	{`PersistentVolumeClaim/`, `^stored object[^\n]*\n\+[^\n]*"\.spec\.storageClassName":\s*"local",$`},
 	{`VolumeAttributesClass/`, `vac-protection`},
 
 	// Where upstream is lax, fails, or misspells a path, Wherry refuses with the true one.

@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -76,4 +78,38 @@ func TestOnlyStatelessPodsLeaveADeadHostEarly(t *testing.T) {
 
 func sortedWords(text string) string {
 	return strings.Join(slices.Sorted(strings.FieldsSeq(text)), " ")
+}
+
+func TestRolloutAndDrainDropNoRequest(t *testing.T) {
+	t.Parallel()
+	hosts := ownHosts(t, 2)
+	server, node := hosts[0], hosts[1]
+	server.upForOthers(t)
+	node.join(t, server, server.token(t))
+	n := server.namespace(t)
+	// The pods ignore SIGTERM, so they serve out their grace period.
+	version := func(name string) string {
+		return strings.Replace(web(name), "terminationGracePeriodSeconds: 1", "terminationGracePeriodSeconds: 4", 1)
+	}
+	n.apply(version("v1") + `---
+{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}}`)
+	n.awaitWeb("v1")
+	port := n.webService().Spec.Ports[0].NodePort
+
+	ctx, stop := context.WithCancel(t.Context())
+	var client sync.WaitGroup
+	defer client.Wait()
+	defer stop()
+	client.Go(func() {
+		for sent := 1; ctx.Err() == nil; sent++ {
+			if _, err := httpGet(server.outside, server.Addr().String(), port); err != nil {
+				t.Errorf("request %d: %v", sent, err)
+			}
+			time.Sleep(20 * time.Millisecond)
+		}
+	})
+	n.apply(version("v2"))
+	n.awaitWeb("v2")
+	n.kubectl("drain", node.Name(), "--delete-emptydir-data")
+	n.awaitWeb("v2")
 }
