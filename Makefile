@@ -1,6 +1,8 @@
 # One set of build flags for every target, so that they share the build cache.
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false
+# Property tests try the same cases each time, unless you give another seed.
+export RAPID_SEED ?= 1
 export PATH := $(CURDIR)/bin/tools:$(PATH)
 
 STAMP := wherry.dev/wherry/internal/version

@@ -97,7 +97,7 @@ var (
 	// chosen matches the paths whose values a server picks, and which are compared only by presence.
 	chosen = regexp.MustCompile(`(\.uid|[tT]imestamp|TransitionTime|clusterIPs?(\[0])?|[nN]odePort|controller-uid|^\.spec\.username)$`)
 	// ignored matches what depends on the caller, on controllers, or on wording.
-	ignored   = regexp.MustCompile(`^\.(metadata\.(managedFields|resourceVersion)|spec\.(groups|extra)|status\.conditions\[\d]\.message)`)
+	ignored   = regexp.MustCompile(`^\.(metadata\.(managedFields|resourceVersion|annotations\.autoscaling\.wherry\.dev/v2-fields)|spec\.(groups|extra)|status\.conditions\[\d]\.message)`)
 	generated = regexp.MustCompile(`kube-api-access-\w{5}`)
 )
 
