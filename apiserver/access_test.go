@@ -48,7 +48,7 @@ const (
 	editorWrites  = editorReaches + `pods pods/eviction services configmaps events persistentvolumeclaims serviceaccounts serviceaccounts/token
 		replicationcontrollers replicationcontrollers/scale daemonsets deployments deployments/scale replicasets replicasets/scale statefulsets statefulsets/scale
 		horizontalpodautoscalers cronjobs jobs ingresses networkpolicies poddisruptionbudgets `
-	nodeReads  = "nodes services endpointslices networkpolicies runtimeclasses certificatesigningrequests"
+	nodeReads  = "nodes services endpointslices networkpolicies ingresses ingressclasses runtimeclasses certificatesigningrequests"
 	nodeWrites = "nodes events tokenreviews subjectaccessreviews certificatesigningrequests"
 )
 

@@ -17,6 +17,7 @@ import (
 	"wherry.dev/wherry/controllers/disruption"
 	"wherry.dev/wherry/controllers/endpoints"
 	"wherry.dev/wherry/controllers/garbage"
+	"wherry.dev/wherry/controllers/ingress"
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/job"
 	"wherry.dev/wherry/controllers/loadbalancer"
@@ -39,6 +40,9 @@ type Options struct {
 	Network cluster.Network
 	// LoadBalancer has the nodes serve Services of that type.
 	LoadBalancer bool
+	// Ingress keeps the built-in IngressClass, which ServerNode serves by default.
+	Ingress    bool
+	ServerNode string
 	// Authority signs approved certificate requests, and IssueToken the tokens in Secrets.
 	Authority  pki.Authority
 	IssueToken tokensecret.IssueFunc
@@ -68,6 +72,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	endpoints.Add(m)
 	networkpolicy.Add(m, opts.Network.DNSAddr())
 	loadbalancer.Add(m, opts.LoadBalancer)
+	ingress.Add(m, opts.Ingress, opts.ServerNode)
 	volume.Add(m)
 
 	node.AddRanges(m, opts.Network.PodCIDR)

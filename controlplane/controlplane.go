@@ -41,8 +41,8 @@ type Options struct {
 	ClientQPS   float32
 	ClientBurst int
 
-	// LoadBalancer has the nodes serve Services of that type.
-	LoadBalancer bool
+	// LoadBalancer has the nodes serve Services of that type, and Ingress the built-in class.
+	LoadBalancer, Ingress bool
 
 	// RotateEncryptionKey encrypts all Secrets with a new key before the server starts.
 	RotateEncryptionKey bool
@@ -153,7 +153,7 @@ func (c *ControlPlane) start(ctx context.Context) (err error) {
 	c.spawn(ctx, "controllers", func(ctx context.Context) error {
 		return controllers.Run(ctx, config, controllers.Options{
 			Network: c.Network(), Authority: c.ca, IssueToken: server.Issuer().IssueLasting,
-			LoadBalancer: c.opts.LoadBalancer, OnReady: func() { close(c.working) },
+			LoadBalancer: c.opts.LoadBalancer, Ingress: c.opts.Ingress, ServerNode: c.opts.NodeName, OnReady: func() { close(c.working) },
 		})
 	})
 	return nil

@@ -3,7 +3,6 @@
 package nodeagent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -128,7 +127,7 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 
 	a.network, err = network.New(network.Options{
 		NodeName: a.NodeName, NodeIP: a.NodeIP, Cluster: a.Network, Events: a.events, ProxyAddress: a.ProxyAddress,
-		Balanced: func(services []string) { a.node.SetBalanced(cmp.Or(a.ProxyAddress, a.NodeIP), services) },
+		Balanced: a.reportBalanced,
 		Nodes:    a.api.all.Core().V1().Nodes(), Services: a.api.all.Core().V1().Services(), EndpointSlices: a.api.all.Discovery().V1().EndpointSlices(),
 		Policies: a.api.all.Networking().V1().NetworkPolicies(), OwnPods: a.api.ownPods.Core().V1().Pods(),
 	})
@@ -143,10 +142,15 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 	}
 	objects := &refs.Cache{Client: a.api.CoreV1()}
 	a.newPods(ctx, objects)
+	ingresses, err := a.newIngress(objects)
+	if err != nil {
+		return err
+	}
 
 	a.spawn(ctx, a.api.runInformers)
 	a.group.Go(func() error { return a.network.Run(ctx) })
 	a.group.Go(func() error { return a.serve(ctx) })
+	a.spawn(ctx, ingresses.Run)
 	a.spawn(ctx, a.reportNetwork)
 	a.spawn(ctx, a.node.Run)
 	a.spawn(ctx, a.announceReady)

@@ -58,7 +58,7 @@ type Policy struct {
 	EvictBelow corev1.ResourceList
 	// AllowedUnsafeSysctls holds names, or prefixes that end in *.
 	AllowedUnsafeSysctls []string
-	// ProxyAddress, if set, is the only address of the host that takes node ports and load balancers' ports.
+	// ProxyAddress, if set, is the only address of the host that takes node ports, load balancers and ingress.
 	ProxyAddress netip.Addr
 	// DockerConfig is the path of a Docker config.json whose credentials every pod may pull with.
 	DockerConfig string

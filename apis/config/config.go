@@ -42,6 +42,7 @@ type Config struct {
 	KubeAPIBurst int     `json:"kubeApiBurst"`
 
 	NoLoadBalancer bool `json:"noLoadBalancer"`
+	NoIngress      bool `json:"noIngress"`
 
 	Token string `json:"token"`
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
@@ -35,7 +36,7 @@ var (
 	forAnyNode = []rbacv1.PolicyRule{
 		rule("", "services", "get list watch"),
 		rule("discovery.k8s.io", "endpointslices", "get list watch"),
-		rule("networking.k8s.io", "networkpolicies", "get list watch"),
+		rule("networking.k8s.io", "networkpolicies ingresses ingressclasses", "get list watch"),
 		rule("node.k8s.io", "runtimeclasses", "get list watch"),
 		rule("", "nodes", "create get list watch"),
 		rule("", "events", "create update patch"),
@@ -112,7 +113,10 @@ func (n *Nodes) allows(ctx context.Context, a authorizer.Attributes) (bool, erro
 		}
 		return err == nil && volume.Labels[cluster.VolumeNodeLabel] == cluster.VolumeNode(node), err
 	case anyRuleAllows(forOwnPods, a):
-		return n.uses(ctx, node, a.GetResource(), a.GetNamespace(), a.GetName())
+		if used, err := n.uses(ctx, node, a.GetResource(), a.GetNamespace(), a.GetName()); used || err != nil || a.GetResource() != "secrets" {
+			return used, err
+		}
+		return n.servesIngressWith(ctx, node, a.GetNamespace(), a.GetName())
 	case ruleAllows(&getVolume, a):
 		return n.usesVolume(ctx, node, a.GetName())
 	}
@@ -146,4 +150,19 @@ func (n *Nodes) usesVolume(ctx context.Context, node, name string) (bool, error)
 		return false, err
 	}
 	return n.uses(ctx, node, "persistentvolumeclaims", volume.Spec.ClaimRef.Namespace, volume.Spec.ClaimRef.Name)
+}
+
+// servesIngressWith reports whether a node is chosen for ingress, and a Secret is one of its certificates.
+func (n *Nodes) servesIngressWith(ctx context.Context, name, namespace, secret string) (bool, error) {
+	node, err := registry.Get[*corev1.Node](ctx, n.registry, "", name)
+	if apierrors.IsNotFound(err) || namespace == "" {
+		return false, nil
+	}
+	if err != nil || !cluster.IsIngressNode(node) {
+		return false, err
+	}
+	ingresses, err := registry.List[*networkingv1.Ingress](ctx, n.registry, namespace)
+	return slices.ContainsFunc(ingresses, func(ingress *networkingv1.Ingress) bool {
+		return cluster.IsBuiltIn(ingress) && slices.ContainsFunc(ingress.Spec.TLS, func(tls networkingv1.IngressTLS) bool { return tls.SecretName == secret })
+	}), err
 }

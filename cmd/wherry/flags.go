@@ -36,6 +36,7 @@ func bindUpFlags(flags *pflag.FlagSet, c *config.Config) {
 	flags.BoolVar(&c.RotateSecretsKey, "rotate-secrets-key", false, "encrypt all Secrets with a new key while starting")
 
 	flags.BoolVar(&c.NoLoadBalancer, "no-load-balancer", false, "leave Services of type LoadBalancer to a controller of your own")
+	flags.BoolVar(&c.NoIngress, "no-ingress", false, "do without the built-in ingress and its class")
 	flags.BoolVar(&c.NoAgent, "no-agent", false, "run only the control plane, which needs neither root nor Docker")
 }
 
@@ -53,7 +54,7 @@ func bindHostFlags(flags *pflag.FlagSet, c *config.Config) {
 	flags.TextVar(&c.NodeIP, "node-ip", c.NodeIP, "`address` by which others reach this host (default that of its default route)")
 	flags.StringToStringVar(&c.NodeLabels, "node-labels", nil, "`labels` of this node, such as disk=ssd,rack=2")
 	flags.Uint16Var(&c.AgentPort, "agent-port", cluster.AgentPort, "port on which the agent serves logs, streams and metrics")
-	flags.TextVar(&c.ProxyBindAddress, "proxy-bind-address", c.ProxyBindAddress, "the one `address` of this host that takes node ports and load balancers' ports (default all)")
+	flags.TextVar(&c.ProxyBindAddress, "proxy-bind-address", c.ProxyBindAddress, "the one `address` of this host that takes node ports, load balancers and ingress (default all)")
 	flags.IntVar(&c.MaxPods, "max-pods", nodeagent.DefaultMaxPods, "most pods that this node runs")
 	flags.Var(&c.Reserve, "reserve", "`resources` kept for the host's other work, such as cpu=500m,memory=1Gi")
 	flags.Var(&c.EvictBelow, "evict-below", "free `resources` below which pods are evicted, such as memory=200Mi,ephemeral-storage=2Gi")

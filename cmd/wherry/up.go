@@ -50,7 +50,8 @@ func runUp(ctx context.Context, c config.Config, _ []string, out io.Writer) erro
 
 	plane, err := controlplane.Start(ctx, controlplane.Options{
 		Dir: dir, Listener: apiListener, Address: c.NodeIP, Names: certificateNames(c), Network: chooseNetwork(c), NodeName: c.NodeName,
-		ClientQPS: c.KubeAPIQPS, ClientBurst: c.KubeAPIBurst, RotateEncryptionKey: c.RotateSecretsKey, LoadBalancer: !c.NoLoadBalancer,
+		ClientQPS: c.KubeAPIQPS, ClientBurst: c.KubeAPIBurst, RotateEncryptionKey: c.RotateSecretsKey,
+		LoadBalancer: !c.NoLoadBalancer, Ingress: !c.NoIngress,
 		AuthenticationConfig: c.AuthenticationConfig, AuditPolicy: c.AuditPolicyFile, AuditLog: cmp.Or(c.AuditLogPath, dir.Path("audit.log")),
 	})
 	if err != nil {

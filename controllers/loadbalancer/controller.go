@@ -43,11 +43,8 @@ func offerOf(node *corev1.Node) offer {
 	if node == nil || metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
 		return offer{}
 	}
-	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 	address, services, _ := strings.Cut(node.Annotations[cluster.BalancedAnnotation], ",")
-	if addr, _ := netip.ParseAddr(address); ready && addr.Is4() {
+	if addr, _ := netip.ParseAddr(address); cluster.IsReady(node) && addr.Is4() {
 		return offer{address, services}
 	}
 	return offer{}

@@ -15,16 +15,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"wherry.dev/wherry/controllers/internal/control"
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/netpolicy"
 )
 
 // Add adds the controller. dns is the address of cluster DNS.
 func Add(m *control.Manager, dns netip.Addr) {
 	policies, published := control.Cache[*networkingv1.NetworkPolicy](m), control.Cache[*discoveryv1.EndpointSlice](m)
-	namespaces, pods := control.Cache[*corev1.Namespace](m), control.Cache[*corev1.Pod](m)
+	namespaces, pods, nodes := control.Cache[*corev1.Namespace](m), control.Cache[*corev1.Pod](m), control.Cache[*corev1.Node](m)
 
 	c := control.New(m, "network-policy", 1, func(ctx context.Context, _ struct{}) (time.Duration, error) {
-		want := plan(world{Policies: policies.All(), Namespaces: namespaces.All(), PodsIn: pods.In, DNS: dns})
+		want := plan(world{Policies: policies.All(), Namespaces: namespaces.All(), PodsIn: pods.In, Nodes: nodes.All(), DNS: dns})
 		have := slices.DeleteFunc(published.In(metav1.NamespaceSystem), func(s *discoveryv1.EndpointSlice) bool { return !isOurs(s) })
 		changing := control.Each(have, func(s *discoveryv1.EndpointSlice) error {
 			wanted := want[s.Name]
@@ -41,6 +42,11 @@ func Add(m *control.Manager, dns netip.Addr) {
 
 	policies.OnEither(func(*networkingv1.NetworkPolicy) { c.Enqueue(struct{}{}) })
 	namespaces.OnEither(func(*corev1.Namespace) { c.Enqueue(struct{}{}) })
+	nodes.OnEither(func(node *corev1.Node) {
+		if cluster.IsIngressNode(node) {
+			c.Enqueue(struct{}{})
+		}
+	})
 	published.OnEither(func(s *discoveryv1.EndpointSlice) {
 		if isOurs(s) {
 			c.Enqueue(struct{}{})

@@ -13,6 +13,7 @@ import (
 
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/netpolicy"
 )
 
@@ -23,6 +24,7 @@ type world struct {
 	Policies   []*networkingv1.NetworkPolicy
 	Namespaces []*corev1.Namespace
 	PodsIn     func(namespace string) []*corev1.Pod
+	Nodes      []*corev1.Node
 	DNS        netip.Addr
 }
 
@@ -76,7 +78,7 @@ func (w world) members(g netpolicy.Group) []*corev1.Pod {
 		}
 		nearby = append(nearby, w.PodsIn(namespace.Name)...)
 		if namespace.Name == metav1.NamespaceSystem {
-			nearby = append(nearby, dnsPod(w.DNS))
+			nearby = append(append(nearby, dnsPod(w.DNS)), ingressPods(w.Nodes)...)
 		}
 	}
 	return pods.Filter(nearby, selected)
@@ -91,6 +93,19 @@ func dnsPod(addr netip.Addr) *corev1.Pod {
 		}}}},
 		Status: corev1.PodStatus{PodIP: addr.String()},
 	}
+}
+
+// ingressPods stand for the built-in ingress in the same way.
+func ingressPods(nodes []*corev1.Node) (stand []*corev1.Pod) {
+	for _, node := range nodes {
+		if cluster.IsIngressNode(node) {
+			stand = append(stand, &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"k8s-app": "wherry-ingress"}},
+				Status:     corev1.PodStatus{PodIP: cluster.IngressSource(node).String()},
+			})
+		}
+	}
+	return stand
 }
 
 // address returns the address that is a pod's own, if it holds one. The pod may be nil.

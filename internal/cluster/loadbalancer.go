@@ -8,6 +8,6 @@ const (
 	LoadBalancerCondition = "wherry.dev/LoadBalancer"
 
 	// BalancedAnnotation holds, with commas, the address at which a Node serves and then the UIDs of the
-	// Services whose ports it has opened. It is empty or absent if there are none.
+	// Services whose ports it has opened. It is absent if there are none.
 	BalancedAnnotation = "wherry.dev/balanced-services"
 )

@@ -94,6 +94,9 @@ func (n *Network) Status() (changed <-chan struct{}, err error) {
 	return n.changed, n.rulesErr
 }
 
+// Catalog is the node's view of Services.
+func (n *Network) Catalog() *catalog.Catalog { return n.catalog }
+
 // SetPodCIDR gives the node its range of pod addresses.
 func (n *Network) SetPodCIDR(prefix netip.Prefix) {
 	n.mu.Lock()

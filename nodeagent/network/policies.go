@@ -77,7 +77,7 @@ func (n *Network) stagePolicies() {
 	for link, addr := range n.links.Leases() {
 		pods[addr] = byLink[link]
 	}
-	n.proxy.SetPolicies(policy.Render(policy.World{Policies: policies, Pods: pods, Members: n.members, DNS: n.opts.Cluster.DNSAddr()}))
+	n.proxy.SetPolicies(policy.Render(policy.World{Policies: policies, Pods: pods, Members: n.members, DNS: n.opts.Cluster.DNSAddr(), PodCIDR: n.opts.Cluster.PodCIDR}))
 }
 
 func (n *Network) members(group string) map[uint16][]netip.Addr {

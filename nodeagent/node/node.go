@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,7 +20,6 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/internal/cluster"
 )
@@ -60,14 +57,13 @@ type health struct {
 	// problems holds why the node is not Ready, by the part that says so.
 	problems                     map[string]string
 	memoryPressure, diskPressure bool
-	// balanced is the value of cluster.BalancedAnnotation, and nil until the network has said.
-	balanced *string
+	annotations                  map[string]string
 }
 
 // New returns a Keeper, which does nothing until it is run.
 func New(config Config) (*Keeper, error) {
 	k := &Keeper{Config: config, wakeUp: make(chan struct{}, 1), registered: make(chan struct{}), ready: make(chan struct{})}
-	k.health.problems = map[string]string{}
+	k.health.problems, k.health.annotations = map[string]string{}, map[string]string{}
 	_, err := config.Informer.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(any) { k.wake() }, UpdateFunc: func(_, _ any) { k.wake() }, DeleteFunc: func(any) { k.wake() },
 	})
@@ -120,15 +116,12 @@ func (k *Keeper) SetPressure(memory, disk bool) {
 	}
 }
 
-// SetBalanced records the LoadBalancer Services that the node serves, and at which address.
-func (k *Keeper) SetBalanced(addr netip.Addr, services []string) {
-	if len(services) > 0 {
-		services = append([]string{addr.String()}, services...)
-	}
+// Annotate keeps an annotation on the Node, or with an empty value keeps it off.
+func (k *Keeper) Annotate(key, value string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if list := strings.Join(services, ","); !ptr.Equal(k.health.balanced, &list) {
-		k.health.balanced = &list
+	if old, known := k.health.annotations[key]; !known || old != value {
+		k.health.annotations[key] = value
 		k.wake()
 	}
 }
@@ -152,9 +145,7 @@ func (k *Keeper) Run(ctx context.Context) {
 			if prefix, err := netip.ParsePrefix(node.Spec.PodCIDR); err == nil {
 				k.PodCIDR(prefix)
 			}
-			if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-				return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-			}) {
+			if cluster.IsReady(node) {
 				markReady()
 			}
 		}
@@ -172,7 +163,7 @@ func (k *Keeper) sync(ctx context.Context) error {
 	defer cancel()
 	k.mu.Lock()
 	h := k.health
-	h.problems = maps.Clone(h.problems)
+	h.problems, h.annotations = maps.Clone(h.problems), maps.Clone(h.annotations)
 	k.mu.Unlock()
 
 	node, err := k.newest(ctx)
@@ -198,8 +189,10 @@ func (k *Keeper) sync(ctx context.Context) error {
 			metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
 		}
 	}
-	if h.balanced != nil && *h.balanced != node.Annotations[cluster.BalancedAnnotation] {
-		metav1.SetMetaDataAnnotation(&next.ObjectMeta, cluster.BalancedAnnotation, *h.balanced)
+	for key, value := range h.annotations {
+		if delete(next.Annotations, key); value != "" {
+			metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
+		}
 	}
 	if !maps.Equal(next.Labels, node.Labels) || !maps.Equal(next.Annotations, node.Annotations) {
 		if node, err = k.Client.Update(ctx, next, metav1.UpdateOptions{}); err != nil {

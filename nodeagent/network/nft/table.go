@@ -55,6 +55,7 @@ var (
 	NATOutput        = Hook{nftables.ChainTypeNAT, nftables.ChainHookOutput, -101}
 	FilterPrerouting = Hook{nftables.ChainTypeFilter, nftables.ChainHookPrerouting, -150}
 	FilterInput      = Hook{nftables.ChainTypeFilter, nftables.ChainHookInput, -1}
+	FilterOutput     = Hook{nftables.ChainTypeFilter, nftables.ChainHookOutput, -1}
 	FilterForward    = Hook{nftables.ChainTypeFilter, nftables.ChainHookForward, -1}
 	NATPostrouting   = Hook{nftables.ChainTypeNAT, nftables.ChainHookPostrouting, 99}
 )

@@ -52,3 +52,20 @@ func RouteRanges(network cluster.Network, nodeIP netip.Addr) error {
 	}
 	return nil
 }
+
+// MoveLocal makes an address of the pod range the host's own, in place of another. Either may be the zero value.
+func MoveLocal(old, now netip.Addr) error {
+	route := func(addr netip.Addr) *netlink.Route {
+		return &netlink.Route{
+			Dst: single(addr), LinkIndex: loopback.Index, Protocol: hostnet.RouteProtocol,
+			Scope: netlink.SCOPE_HOST, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_LOCAL,
+		}
+	}
+	if old.IsValid() && old != now {
+		_ = netlink.RouteDel(route(old)) // Someone else may have.
+	}
+	if !now.IsValid() {
+		return nil
+	}
+	return netlink.RouteReplace(route(now))
+}

@@ -35,6 +35,8 @@ type World struct {
 	// Members returns the addresses in a group, by the number of its named port, or under zero.
 	Members func(group string) map[uint16][]netip.Addr
 	DNS     netip.Addr
+	// PodCIDR is the cluster's.
+	PodCIDR netip.Prefix
 }
 
 // A direction says which end of a connection is the pod's, and which the peer's.
@@ -76,6 +78,8 @@ func Render(w World) nft.Objects {
 		nft.Join(toDNS, nft.ToPorts(corev1.ProtocolTCP, 53, 53), nft.Mark(dnsMark), leaving),
 	}}
 	r.Chains["policy/host"] = nft.Chain{Hook: nft.FilterInput, Rules: []nft.Rule{known, nft.Join(nft.Marked(dnsMark), nft.Accept), leaving}}
+	// The built-in ingress is the one part of the host that sends from the pod range to its own pods.
+	r.Chains["policy/built-in-ingress"] = nft.Chain{Hook: nft.FilterOutput, Rules: []nft.Rule{known, nft.Join(nft.From(w.PodCIDR), ingress.byPod(ingress.name()))}}
 	return r.Objects
 }
 

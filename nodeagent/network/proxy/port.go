@@ -161,6 +161,11 @@ func sourceRanges(service *corev1.Service) (ranges []netip.Prefix, restricted bo
 	return ranges, len(texts) > 0
 }
 
+// Targets returns where new connections to a TCP port of a Service go.
+func Targets(endpointSlices []*discoveryv1.EndpointSlice, portName string) []netip.AddrPort {
+	return port{Endpoints: endpointsOf(endpointSlices, portName, corev1.ProtocolTCP, "")}.usable(false)
+}
+
 // endpointsOf returns the serving endpoints of one port, in order. An endpoint may be in two slices while it moves.
 func endpointsOf(endpointSlices []*discoveryv1.EndpointSlice, portName string, protocol corev1.Protocol, nodeName string) []endpoint {
 	found := map[netip.AddrPort]endpoint{}
