@@ -92,9 +92,12 @@ func TestRolloutAndDrainDropNoRequest(t *testing.T) {
 		return strings.Replace(web(name), "terminationGracePeriodSeconds: 1", "terminationGracePeriodSeconds: 4", 1)
 	}
 	n.apply(version("v1") + `---
+{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: web}, spec: {defaultBackend: {service: {name: web, port: {number: 80}}}}}
+---
 {apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web}, spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}}`)
 	n.awaitWeb("v1")
-	port := n.webService().Spec.Ports[0].NodePort
+	ports := []int32{n.webService().Spec.Ports[0].NodePort, 80}
+	n.kubectl("wait", "ingress/web", "--for=jsonpath={.status.loadBalancer.ingress}")
 
 	ctx, stop := context.WithCancel(t.Context())
 	var client sync.WaitGroup
@@ -102,8 +105,8 @@ func TestRolloutAndDrainDropNoRequest(t *testing.T) {
 	defer stop()
 	client.Go(func() {
 		for sent := 1; ctx.Err() == nil; sent++ {
-			if _, err := httpGet(server.outside, server.Addr().String(), port); err != nil {
-				t.Errorf("request %d: %v", sent, err)
+			if got, err := httpGet(server.outside, server.Addr().String(), ports[sent%2]); err != nil || (got != "v1" && got != "v2") {
+				t.Errorf("request %d, to port %d: %q, %v", sent, ports[sent%2], got, err)
 			}
 			time.Sleep(20 * time.Millisecond)
 		}

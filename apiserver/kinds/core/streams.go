@@ -2,7 +2,9 @@ package core
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"path"
@@ -148,11 +150,32 @@ func (l logs) Get(ctx context.Context, name string, options runtime.Object) (run
 		return nil, err
 	}
 	target.URL.RawQuery = logQuery(o).Encode()
-	return &genericrest.LocationStreamer{
+	return wholeLog{&genericrest.LocationStreamer{
 		Location: target.URL, Transport: target.Transport, ContentType: "text/plain", Flush: o.Follow,
 		ResponseChecker: genericrest.NewGenericHttpResponseChecker(corev1.Resource("pods/log"), name),
 		RedirectChecker: genericrest.PreventRedirects,
-	}, nil
+	}}, nil
+}
+
+// wholeLog never returns data along with io.EOF, since the library's WebSocket writer would drop that data.
+type wholeLog struct{ *genericrest.LocationStreamer }
+
+func (l wholeLog) InputStream(ctx context.Context, version, accept string) (io.ReadCloser, bool, string, error) {
+	body, flush, contentType, err := l.LocationStreamer.InputStream(ctx, version, accept)
+	if err != nil {
+		return nil, false, "", err
+	}
+	return lateEOF{body}, flush, contentType, nil
+}
+
+type lateEOF struct{ io.ReadCloser }
+
+func (r lateEOF) Read(p []byte) (int, error) {
+	n, err := r.ReadCloser.Read(p)
+	if n > 0 && errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return n, err
 }
 
 func validateLogOptions(f check.Field, o *corev1.PodLogOptions) {
