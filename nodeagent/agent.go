@@ -127,8 +127,8 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 
 	a.network, err = network.New(network.Options{
 		NodeName: a.NodeName, NodeIP: a.NodeIP, Cluster: a.Network, Events: a.events, ProxyAddress: a.ProxyAddress,
-		Balanced: a.reportBalanced,
-		Nodes:    a.api.all.Core().V1().Nodes(), Services: a.api.all.Core().V1().Services(), EndpointSlices: a.api.all.Discovery().V1().EndpointSlices(),
+		Balanced: a.reportBalanced, Held: true,
+		Nodes: a.api.all.Core().V1().Nodes(), Services: a.api.all.Core().V1().Services(), EndpointSlices: a.api.all.Discovery().V1().EndpointSlices(),
 		Policies: a.api.all.Networking().V1().NetworkPolicies(), OwnPods: a.api.ownPods.Core().V1().Pods(),
 	})
 	if err != nil {

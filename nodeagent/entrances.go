@@ -24,7 +24,7 @@ func (a *agent) newIngress(objects *refs.Cache) (*ingress.Server, error) {
 	return ingress.New(ingress.Config{
 		NodeName: a.NodeName, PodCIDR: a.Network.PodCIDR, Address: a.ProxyAddress, Events: a.events,
 		Nodes: a.api.all.Core().V1().Nodes(), Ingresses: networking.Ingresses(), Classes: networking.IngressClasses(),
-		Catalog: a.network.Catalog(), Secrets: objects,
+		Catalog: a.network.Catalog(), Secrets: objects, AwaitProxy: a.network.Release,
 		Listening: func(listening bool) {
 			var address string
 			if listening {

@@ -79,6 +79,9 @@ func publish(service *corev1.Service, nodes []*corev1.Node) {
 	if len(addresses) == 0 {
 		condition.Status, condition.Reason = metav1.ConditionFalse, "WaitingForNodes"
 		condition.Message = "No ready node has opened all its ports; a PortUnavailable Event names each that is taken."
+		if service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+			condition.Message += " Only a node with a ready pod counts."
+		}
 		if service.Spec.LoadBalancerIP != "" {
 			condition.Message += " Only a node whose address is spec.loadBalancerIP counts."
 		}

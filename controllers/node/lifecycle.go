@@ -26,6 +26,8 @@ const (
 	gracePeriod = 50 * time.Second
 	// failoverDelay lets us notice all the nodes that fell silent together, before acting on the first.
 	failoverDelay = 2 * cluster.HeartbeatInterval
+	// outageSpan is how far apart the troubles of nodes may begin and still be taken for one.
+	outageSpan = 10 * time.Minute
 	// probePeriod paces the probes of a silent node, and lostProbePeriod those of a lost one.
 	probePeriod, lostProbePeriod = 5 * time.Second, 30 * time.Second
 )
@@ -74,12 +76,14 @@ func (l *lifecycle) pass(ctx context.Context, _ struct{}) (recheckIn time.Durati
 	if l.started.IsZero() {
 		l.started = now
 	}
-	silences, troubled := map[types.UID]*silence{}, 0
+	silences, troubles := map[types.UID]*silence{}, map[types.UID]time.Time{}
 	for _, node := range nodes {
 		lease := l.leases.Get(corev1.NamespaceNodeLease, node.Name)
 		silent := lease == nil || len(cluster.HeardBy(lease)) == 0
-		if silent || condition(node, corev1.NodeReady).Status != corev1.ConditionTrue {
-			troubled++
+		if ready := condition(node, corev1.NodeReady); ready.Status != corev1.ConditionTrue {
+			troubles[node.UID] = ready.LastTransitionTime.Time
+		} else if silent {
+			troubles[node.UID] = now
 		}
 		if !silent {
 			continue
@@ -99,11 +103,25 @@ func (l *lifecycle) pass(ctx context.Context, _ struct{}) (recheckIn time.Durati
 		}
 	}
 	l.silences = silences
-	// When most nodes go at once, the fault is likelier ours or the network's, and there is nowhere to go.
-	mayEvict := 2*troubled <= len(nodes)
 	return recheckIn, control.Each(nodes, func(node *corev1.Node) error {
+		since, troubled := troubles[node.UID]
+		mayEvict := troubled && !isWidespread(since, troubles, len(nodes))
 		return client.IgnoreNotFound(l.update(ctx, node, ptr.Deref(silences[node.UID], silence{}), mayEvict, now))
 	})
+}
+
+// isWidespread reports whether most nodes are in a trouble that began for one of them at the given time. Then the
+// fault is likelier ours or the network's, and there is nowhere to go. Nodes that went long before do not count.
+func isWidespread(since time.Time, troubles map[types.UID]time.Time, nodes int) bool {
+	var together int
+	for _, began := range troubles {
+		if began.Before(since.Add(-outageSpan)) {
+			nodes--
+		} else {
+			together++
+		}
+	}
+	return 2*together > nodes
 }
 
 // probe asks, all at once, the hosts of the silent nodes that are due.

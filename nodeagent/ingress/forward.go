@@ -34,7 +34,7 @@ func (s *Server) forward(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the path has a .. in it", http.StatusBadRequest)
 		return
 	}
-	b := s.served.Load().sites.find((&url.URL{Host: r.Host}).Hostname(), r.URL.Path)
+	b := s.served.Load().layout.find((&url.URL{Host: r.Host}).Hostname(), r.URL.Path)
 	if b == nil {
 		http.Error(w, "no Ingress has this host and path", http.StatusNotFound)
 		return

@@ -27,18 +27,34 @@ func (r route) matches(path string) bool {
 	return path == r.path || !r.exact && strings.HasPrefix(path, r.path+"/")
 }
 
-// A site is what is served under one host name, which may be a wildcard, or empty for all others.
+// A site is what is served under one host name.
 type site struct {
-	namespace string
 	// routes are in the order in which they are tried.
 	routes   []route
 	fallback *backend
-	// secret is the Ingress's name for the site's certificate, and declared is that Ingress.
-	secret   string
-	declared *networkingv1.Ingress
 }
 
-type sites map[string]*site
+// A secretRef is an Ingress's name for a certificate.
+type secretRef struct {
+	ingress *networkingv1.Ingress
+	name    string
+}
+
+// byHost is keyed by host name, which may be a wildcard, or empty for all others.
+type byHost[T comparable] map[string]T
+
+// lookup returns what serves a host name, or the zero value.
+func (m byHost[T]) lookup(host string) T {
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	return cmp.Or(m[host], m[wildcard(host)], m[""])
+}
+
+// A layout is all Ingresses taken together.
+type layout struct {
+	sites   byHost[*site]
+	secrets byHost[secretRef]
+	owners  map[string]string
+}
 
 // A complaint is why a part of an Ingress is not served.
 type complaint struct {
@@ -46,9 +62,9 @@ type complaint struct {
 	message string
 }
 
-// arrange turns Ingresses into sites. Wherever two disagree, the older wins.
-func arrange(ingresses []*networkingv1.Ingress) (all sites, complaints []complaint) {
-	all = sites{}
+// arrange turns Ingresses into a layout. Wherever two disagree, the older wins.
+func arrange(ingresses []*networkingv1.Ingress) (all layout, complaints []complaint) {
+	all = layout{byHost[*site]{}, byHost[secretRef]{}, map[string]string{}}
 	for _, ingress := range slices.SortedFunc(slices.Values(ingresses), func(a, b *networkingv1.Ingress) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	}) {
@@ -56,7 +72,7 @@ func arrange(ingresses []*networkingv1.Ingress) (all sites, complaints []complai
 			complaints = append(complaints, complaint{ingress, message})
 		}
 	}
-	for _, s := range all {
+	for _, s := range all.sites {
 		slices.SortStableFunc(s.routes, func(a, b route) int {
 			rank := func(r route) int {
 				if r.exact {
@@ -70,7 +86,7 @@ func arrange(ingresses []*networkingv1.Ingress) (all sites, complaints []complai
 	return all, complaints
 }
 
-func (all sites) add(ingress *networkingv1.Ingress) (complaints []string) {
+func (all layout) add(ingress *networkingv1.Ingress) (complaints []string) {
 	backendOf := func(b *networkingv1.IngressBackend) *backend {
 		if b == nil {
 			return nil
@@ -81,18 +97,26 @@ func (all sites) add(ingress *networkingv1.Ingress) (complaints []string) {
 		}
 		return &backend{types.NamespacedName{Namespace: ingress.Namespace, Name: b.Service.Name}, b.Service.Port}
 	}
+	// What has no host name is open to all namespaces.
+	claim := func(host string) bool {
+		if owner := cmp.Or(all.owners[host], all.owners[wildcard(host)], ingress.Namespace); host != "" && owner != ingress.Namespace {
+			complaints = append(complaints, fmt.Sprintf("The host %s belongs to an older Ingress in another namespace", host))
+			return false
+		}
+		all.owners[host] = ingress.Namespace
+		return true
+	}
+	var hosts []string
 	rules, fallback := ingress.Spec.Rules, backendOf(ingress.Spec.DefaultBackend)
 	if len(rules) == 0 {
 		rules = []networkingv1.IngressRule{{}}
 	}
 	for _, rule := range rules {
-		// Paths without a host name are open to all namespaces.
-		if owner := cmp.Or(all[rule.Host], all[wildcard(rule.Host)]); rule.Host != "" && owner != nil && owner.namespace != ingress.Namespace {
-			complaints = append(complaints, fmt.Sprintf("The host %s belongs to an older Ingress in another namespace", rule.Host))
+		if !claim(rule.Host) {
 			continue
 		}
-		s := cmp.Or(all[rule.Host], &site{namespace: ingress.Namespace})
-		all[rule.Host], s.fallback = s, cmp.Or(s.fallback, fallback)
+		s := cmp.Or(all.sites[rule.Host], &site{})
+		all.sites[rule.Host], s.fallback, hosts = s, cmp.Or(s.fallback, fallback), append(hosts, rule.Host)
 		for _, path := range ptr.Deref(rule.HTTP, networkingv1.HTTPIngressRuleValue{}).Paths {
 			r := route{path: path.Path, exact: ptr.Deref(path.PathType, "") == networkingv1.PathTypeExact}
 			if !r.exact {
@@ -103,10 +127,15 @@ func (all sites) add(ingress *networkingv1.Ingress) (complaints []string) {
 				s.routes = append(s.routes, r)
 			}
 		}
-		for _, tls := range ingress.Spec.TLS {
-			covers := len(tls.Hosts) == 0 || slices.Contains(tls.Hosts, rule.Host) || slices.Contains(tls.Hosts, wildcard(rule.Host))
-			if covers && s.secret == "" && s.namespace == ingress.Namespace {
-				s.secret, s.declared = tls.SecretName, ingress
+	}
+	for _, tls := range ingress.Spec.TLS {
+		covered := tls.Hosts
+		if len(covered) == 0 {
+			covered = hosts
+		}
+		for _, host := range covered {
+			if tls.SecretName != "" && claim(host) {
+				all.secrets[host] = cmp.Or(all.secrets[host], secretRef{ingress, tls.SecretName})
 			}
 		}
 	}
@@ -119,15 +148,9 @@ func wildcard(host string) string {
 	return "*." + parent
 }
 
-// site returns what serves a host name, or nil.
-func (all sites) site(host string) *site {
-	host = strings.TrimSuffix(strings.ToLower(host), ".")
-	return cmp.Or(all[host], all[wildcard(host)], all[""])
-}
-
 // find returns the backend for a request, or nil.
-func (all sites) find(host, path string) *backend {
-	s := all.site(host)
+func (all layout) find(host, path string) *backend {
+	s := all.sites.lookup(host)
 	if s == nil {
 		return nil
 	}

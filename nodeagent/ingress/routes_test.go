@@ -45,3 +45,15 @@ func TestRequestsFindTheirBackend(t *testing.T) {
 		}
 	}
 }
+
+func TestACertificateNeedsNoRuleButAnOwnHost(t *testing.T) {
+	secured := func(namespace string) *networkingv1.Ingress {
+		return &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: networkingv1.IngressSpec{
+			TLS: []networkingv1.IngressTLS{{Hosts: []string{"a.example"}, SecretName: namespace}},
+		}}
+	}
+	all, complaints := arrange([]*networkingv1.Ingress{secured("second"), secured("first")})
+	if got := all.secrets.lookup("a.example").name + "," + all.secrets.lookup("b.example").name; got != "first," || len(complaints) != 1 {
+		t.Errorf("the secrets are %q, with the complaints %v", got, complaints)
+	}
+}

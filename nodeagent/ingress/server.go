@@ -52,6 +52,9 @@ type Config struct {
 	Catalog   *catalog.Catalog
 	Secrets   *refs.Cache
 
+	// AwaitProxy lets the Service proxy take its ports, and returns once it has.
+	AwaitProxy func(context.Context)
+
 	Events record.EventRecorder
 	// Listening is told whether every port that the Ingresses need is open, and there is one.
 	Listening func(bool)
@@ -72,8 +75,8 @@ type Server struct {
 
 // served is what requests go by. It is replaced whole.
 type served struct {
-	sites        sites
-	certificates map[*site]*tls.Certificate
+	layout       layout
+	certificates map[secretRef]*tls.Certificate
 	source       netip.Addr
 }
 
@@ -105,6 +108,12 @@ func (s *Server) Run(ctx context.Context) {
 		s.Nodes.Informer().HasSyncedChecker(), s.Ingresses.Informer().HasSyncedChecker(), s.Classes.Informer().HasSyncedChecker()) {
 		return
 	}
+	// Whoever had the ports before a restart gets them again, be it ingress or a LoadBalancer Service.
+	if node, err := s.Nodes.Lister().Get(s.NodeName); err == nil && node.Annotations[cluster.IngressAnnotation] != "" {
+		ingresses, source := s.wanted()
+		s.serve(ctx, ingresses, source)
+	}
+	s.AwaitProxy(ctx)
 	for {
 		var retry <-chan time.Time
 		ingresses, source := s.wanted()
@@ -156,33 +165,31 @@ func (s *Server) serve(ctx context.Context, ingresses []*networkingv1.Ingress, s
 }
 
 // readCertificates also follows the Secrets that are in use, and no others.
-func (s *Server) readCertificates(ctx context.Context, all sites) (certificates map[*site]*tls.Certificate, complaints []complaint) {
+func (s *Server) readCertificates(ctx context.Context, all layout) (certificates map[secretRef]*tls.Certificate, complaints []complaint) {
 	for _, reader := range s.readers {
 		defer reader.Close()
 	}
-	certificates, s.readers = map[*site]*tls.Certificate{}, map[string]*refs.Reader{}
-	for _, site := range all {
-		if site.secret == "" {
-			continue
-		}
-		s.readers[site.namespace] = cmp.Or(s.readers[site.namespace], s.Secrets.Reader(site.namespace, s.wake))
+	certificates, s.readers = map[secretRef]*tls.Certificate{}, map[string]*refs.Reader{}
+	for _, ref := range all.secrets {
+		namespace := ref.ingress.Namespace
+		s.readers[namespace] = cmp.Or(s.readers[namespace], s.Secrets.Reader(namespace, s.wake))
 		var pair tls.Certificate
-		secret, err := s.readers[site.namespace].Secret(ctx, site.secret)
+		secret, err := s.readers[namespace].Secret(ctx, ref.name)
 		if err == nil {
 			pair, err = tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
 		}
 		if err != nil {
-			complaints = append(complaints, complaint{site.declared, fmt.Sprintf("No certificate from the Secret %s: %v", site.secret, err)})
+			complaints = append(complaints, complaint{ref.ingress, fmt.Sprintf("No certificate from the Secret %s: %v", ref.name, err)})
 			continue
 		}
-		certificates[site] = &pair
+		certificates[ref] = &pair
 	}
 	return certificates, complaints
 }
 
 func (s *Server) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	now := s.served.Load()
-	if certificate := now.certificates[now.sites.site(hello.ServerName)]; certificate != nil {
+	if certificate := now.certificates[now.layout.secrets.lookup(hello.ServerName)]; certificate != nil {
 		return certificate, nil
 	}
 	return nil, nil // The library then tells the client that the name is unknown.

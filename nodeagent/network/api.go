@@ -35,6 +35,9 @@ type Options struct {
 	// Balanced, if set, is told the UIDs of the LoadBalancer Services that this node serves.
 	Balanced func(services []string)
 
+	// Held keeps the first rules back until Release, so that another part can take its ports first.
+	Held bool
+
 	// Events, if set, is told why a port of a Service is not served on this node.
 	Events record.EventRecorder
 }

@@ -37,6 +37,7 @@ type Network struct {
 	// wake asks Run for a pass, and disturbed for one that also checks the host.
 	// moved asks for such a check at once, because nodes have come, gone or moved.
 	wake, disturbed, moved      signal
+	released                    chan struct{}
 	tableTouched, policiesStale atomic.Bool
 
 	mu       sync.Mutex
@@ -62,8 +63,12 @@ func New(opts Options) (*Network, error) {
 		wake:      newSignal(),
 		disturbed: newSignal(),
 		moved:     newSignal(),
+		released:  make(chan struct{}),
 		rulesErr:  errStarting,
 		changed:   make(chan struct{}),
+	}
+	if !opts.Held {
+		close(n.released)
 	}
 	var err error
 	if n.links, err = podlink.Load(opts.NodeIP); err != nil {
@@ -92,6 +97,12 @@ func (n *Network) Status() (changed <-chan struct{}, err error) {
 		return n.changed, fmt.Errorf("the node's pod range %s is outside the cluster's, %s", n.podCIDR, pods)
 	}
 	return n.changed, n.rulesErr
+}
+
+// Release ends Options.Held, and waits for the first rules. Status says how that went.
+func (n *Network) Release(ctx context.Context) {
+	close(n.released)
+	_, _ = n.awaitReady(ctx)
 }
 
 // Catalog is the node's view of Services.

@@ -36,6 +36,11 @@ func (n *Network) Run(ctx context.Context) error {
 	group.Go(func() error { return watchAddresses(ctx, n.disturbed.raise) })
 	group.Go(func() error {
 		n.proxy.AdoptHostPorts(n.links.Address)
+		select {
+		case <-n.released:
+		case <-ctx.Done():
+			return nil
+		}
 		// An earlier agent's rules serve on until we know what replaces them.
 		if n.catalog.Wait(ctx) == nil && cache.WaitFor(ctx, "", n.opts.Nodes.Informer().HasSyncedChecker(),
 			n.opts.Policies.Informer().HasSyncedChecker(), n.opts.OwnPods.Informer().HasSyncedChecker()) {

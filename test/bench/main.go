@@ -127,6 +127,10 @@ func report(out io.Writer, theirs, ours figures) {
 		if ratio < row.budget {
 			verdict = "missed"
 		}
-		fmt.Fprintf(out, "| %s | "+row.format+" | "+row.format+" | %.1f× | %g×, %s |\n", row.name, row.of(theirs), row.of(ours), ratio, row.budget, verdict)
+		shown := fmt.Sprintf("%.2f×", ratio)
+		if row.of(ours) == 0 {
+			shown = "none at all"
+		}
+		fmt.Fprintf(out, "| %s | "+row.format+" | "+row.format+" | %s | %g×, %s |\n", row.name, row.of(theirs), row.of(ours), shown, row.budget, verdict)
 	}
 }

@@ -52,6 +52,11 @@ func TestNodesAreTheLoadBalancer(t *testing.T) {
 	balancer("front", 80, "loadBalancerSourceRanges: [198.51.100.1/32]")
 	answers(first, 80, true)
 
+	n.apply(listener("single", "single", node.Name(), 90) + `---
+{apiVersion: v1, kind: Service, metadata: {name: local}, spec: {type: LoadBalancer, externalTrafficPolicy: Local, selector: {role: single}, ports: [{port: 90}]}}`)
+	n.awaitPod("single", "is ready", isReady)
+	awaitAddresses("local", second)
+
 	t.Log("the API's port stays the server's, also as the other node sees it")
 	balancer("greedy", 6443, "")
 	awaitAddresses("greedy", second)

@@ -144,6 +144,10 @@ func TestThreeHostsMakeOneNetwork(t *testing.T) {
 		t.Errorf("want a plain route to the server and a tunnel to the far host:\n%s", routes)
 	}
 
+	t.Log("a tunnel that someone deletes comes back as its peers know it")
+	far.run(t, "ip", "link", "delete", "wherry-vxlan")
+	allPairsTalk()
+
 	t.Log("a machine that is no node cannot reach pods, by a route or through the tunnel")
 	victim := pods[0]
 	_, err := server.outside.Run(t.Context(), "ip", "route", "add", victim.Status.PodIP, "via", victim.Status.HostIP)

@@ -128,6 +128,14 @@ func TestBuiltInIngress(t *testing.T) {
 	answers(node, "http://shop.example/app", " 200 ")
 	answers(server, "http://shop.example/app", " 200 ")
 
+	t.Log("a Service that waits for the port does not get it by a restart")
+	n.apply(`{apiVersion: v1, kind: Service, metadata: {name: waiting}, spec: {type: LoadBalancer, ports: [{port: 80}]}}`)
+	n.kubectl("wait", "service/waiting", "--for=condition=wherry.dev/LoadBalancer=False")
+	must(t, server.process.Signal(syscall.SIGTERM))
+	must(t, server.process.Wait(t.Context()))
+	server.up(t)
+	answers(server, "http://shop.example/app", " 200 ")
+
 	n.apply(`{apiVersion: networking.k8s.io/v1, kind: IngressClass, spec: {controller: example.com/own},
   metadata: {name: own, annotations: {ingressclass.kubernetes.io/is-default-class: "true"}}}`)
 	n.kubectl("wait", "ingressclass/wherry", `--for=jsonpath={.metadata.annotations.ingressclass\.kubernetes\.io/is-default-class}=false`)

@@ -7,16 +7,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strconv"
 	"strings"
 	"testing"
 
+	"golang.org/x/net/websocket"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
 	clientexec "k8s.io/client-go/util/exec"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
@@ -39,6 +42,25 @@ func TestPodLogOptions(t *testing.T) {
 	p.equal("future lines", p.logs("p", corev1.PodLogOptions{SinceTime: &metav1.Time{Time: pod.CreationTimestamp.AddDate(1, 0, 0)}}), "")
 	p.contains("timestamps", p.logs("p", corev1.PodLogOptions{Timestamps: true}), "Z 1\n")
 	p.contains("what log shippers read", p.sh(`cat /var/log/containers/p_$1_app-$2.log /var/log/pods/$1_p_$3/app/0.log`, p.ns, podContainerID(pod), string(pod.UID)), `"log":"3\n"`)
+}
+
+func TestPodLogArrivesWholeOverWebSocket(t *testing.T) {
+	p := newPodTest(t)
+	p.create("p", `containers: [{name: app, args: ['seq 3; IDLE']}]`)
+	p.ready("p")
+	url := p.pods().GetLogs("p", &corev1.PodLogOptions{}).URL()
+	url.Scheme = "wss"
+	config, err := websocket.NewConfig(url.String(), p.config.Host)
+	p.must(err)
+	config.TlsConfig, err = rest.TLSConfigFor(p.config)
+	p.must(err)
+	p.eventually("the log", func() (bool, string) {
+		socket, err := config.DialContext(t.Context())
+		p.must(err)
+		defer socket.Close()
+		log, err := io.ReadAll(socket)
+		return err == nil && string(log) == "1\n2\n3\n", fmt.Sprintf("%q, %v", log, err)
+	})
 }
 
 func TestPodLogIsFollowedAcrossRotations(t *testing.T) {

@@ -83,7 +83,11 @@ spec: {selector: {role: db}, ports: [{port: 8000, targetPort: 80}]}`)
 	holds("near>db:80 near!db:81 near!db:90 far>service:8000 guest>db:90 guest!db:80 guest!service:8000 db>service:8000 db>far:80")
 	home.kubectl("label", "pod/far", "role=other", "--overwrite")
 	holds("far!db:80")
-	policy(fmt.Sprintf("ingress: [{from: [{ipBlock: {cidr: 0.0.0.0/0, except: [%s/32]}}], ports: [{port: 81, endPort: 90}]}]", addrs["far"]))
+	var many string
+	for i := range 100 {
+		many += fmt.Sprintf("192.0.2.%d/32, ", i)
+	}
+	policy(fmt.Sprintf("ingress: [{from: [{ipBlock: {cidr: 0.0.0.0/0, except: [%s/32]}}], ports: [{port: 81, endPort: 90}]}]", many+addrs["far"]))
 	holds("guest>db:81 guest>db:90 guest!db:80 far!db:81")
 	policy("policyTypes: [Egress], egress: [{ports: [{port: own}]}, {to: [{" + guests + ", podSelector: {matchLabels: {role: app}}}], ports: [{protocol: TCP}]}]")
 	holds("db>near:91 db>far:92 db!far:80 db>guest:80 db!dns db!host:6443 far>db:80")

@@ -54,6 +54,8 @@ var (
 
 	// Accept is `accept`.
 	Accept = Rule{&expr.Verdict{Kind: expr.VerdictAccept}}
+	// Return is `return`.
+	Return = Rule{&expr.Verdict{Kind: expr.VerdictReturn}}
 	// Drop is `drop`.
 	Drop = Rule{&expr.Verdict{Kind: expr.VerdictDrop}}
 	// Reset is `reject with tcp reset`.

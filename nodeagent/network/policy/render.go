@@ -43,12 +43,12 @@ type World struct {
 type direction struct {
 	policyType    networkingv1.PolicyType
 	byPod, byPeer func(verdictMap string) nft.Rule
-	peer, notPeer func(netip.Prefix) nft.Rule
+	peer          func(netip.Prefix) nft.Rule
 }
 
 var (
-	ingress = direction{networkingv1.PolicyTypeIngress, nft.ByDestination, nft.BySource, nft.From, nft.NotFrom}
-	egress  = direction{networkingv1.PolicyTypeEgress, nft.BySource, nft.ByDestination, nft.To, nft.NotTo}
+	ingress = direction{networkingv1.PolicyTypeIngress, nft.ByDestination, nft.BySource, nft.From}
+	egress  = direction{networkingv1.PolicyTypeEgress, nft.BySource, nft.ByDestination, nft.To}
 )
 
 func (d direction) name() string { return "policy/" + strings.ToLower(string(d.policyType)) }
@@ -134,18 +134,18 @@ func peersOf(rule string) string { return rule + "/peers" }
 // rule adds a chain that matches the rule's ports, and one behind it that accepts its peers.
 func (r renderer) rule(d direction, name, namespace string, rule netpolicy.Rule) {
 	var peers, ports []nft.Rule
-	for _, peer := range rule.Peers {
+	for i, peer := range rule.Peers {
 		if g, byLabel := netpolicy.GroupOf(namespace, peer, netpolicy.NamedPort{}); byLabel {
 			peers = append(peers, d.byPeer(r.set(g.Name(), 0, r.Members(g.Name())[0])))
-		} else if match, possible := d.block(peer.IPBlock); possible {
-			peers = append(peers, nft.Join(match, nft.Accept))
+		} else {
+			peers = append(peers, r.within(d, fmt.Sprint(peersOf(name), "/", i), peer.IPBlock, []nft.Rule{nft.Accept})...)
 		}
 	}
 	toPeers := nft.Jump(peersOf(name))
 	if len(rule.Ports) == 0 {
 		ports = append(ports, toPeers)
 	}
-	for _, port := range rule.Ports {
+	for i, port := range rule.Ports {
 		named, isNamed := netpolicy.Named(port)
 		switch {
 		case port.Port == nil:
@@ -154,23 +154,21 @@ func (r renderer) rule(d direction, name, namespace string, rule netpolicy.Rule)
 			first := port.Port.IntVal
 			ports = append(ports, nft.Join(nft.ToPorts(*port.Protocol, uint16(first), uint16(ptr.Deref(port.EndPort, first))), toPeers))
 		case d.policyType == egress.policyType:
-			ports = append(ports, r.toNamedPort(namespace, rule.Peers, named)...)
+			ports = append(ports, r.toNamedPort(fmt.Sprint(name, "/port/", i), namespace, rule.Peers, named)...)
 		}
 	}
 	r.Chains[name], r.Chains[peersOf(name)] = nft.Chain{Rules: ports}, nft.Chain{Rules: peers}
 }
 
-func (r renderer) toNamedPort(namespace string, peers []networkingv1.NetworkPolicyPeer, port netpolicy.NamedPort) (rules []nft.Rule) {
-	for _, peer := range peers {
-		match, possible := egress.block(peer.IPBlock)
-		if !possible {
-			continue
-		}
+func (r renderer) toNamedPort(name, namespace string, peers []networkingv1.NetworkPolicyPeer, port netpolicy.NamedPort) (rules []nft.Rule) {
+	for i, peer := range peers {
 		g, _ := netpolicy.GroupOf(namespace, peer, port)
 		members := r.Members(g.Name())
+		var numbers []nft.Rule
 		for _, number := range slices.Sorted(maps.Keys(members)) {
-			rules = append(rules, nft.Join(match, nft.ToPorts(port.Protocol, number, number), egress.byPeer(r.set(g.Name(), number, members[number]))))
+			numbers = append(numbers, nft.Join(nft.ToPorts(port.Protocol, number, number), egress.byPeer(r.set(g.Name(), number, members[number]))))
 		}
+		rules = append(rules, r.within(egress, fmt.Sprint(name, "/", i), peer.IPBlock, numbers)...)
 	}
 	return rules
 }
@@ -185,21 +183,23 @@ func (r renderer) set(group string, port uint16, addrs []netip.Addr) string {
 	return name
 }
 
-// block matches the peers in an address block, or all if there is none. No packet here is in an IPv6 block.
-func (d direction) block(block *networkingv1.IPBlock) (match nft.Rule, possible bool) {
+// within confines rules to the peers in an address block, if there is one. No packet here is in an IPv6 block.
+// Each exception takes a rule in the named chain, since the kernel limits the length of one.
+func (r renderer) within(d direction, name string, block *networkingv1.IPBlock, rules []nft.Rule) []nft.Rule {
 	if block == nil {
-		return nil, true
+		return rules
 	}
-	for i, text := range append([]string{block.CIDR}, block.Except...) {
+	var matches, exceptions []nft.Rule
+	for _, text := range append([]string{block.CIDR}, block.Except...) {
 		prefix, err := netip.ParsePrefix(text)
-		switch {
-		case err != nil || !prefix.Addr().Is4():
-			return nil, false
-		case i == 0:
-			match = d.peer(prefix)
-		default:
-			match = nft.Join(match, d.notPeer(prefix))
+		if err != nil || !prefix.Addr().Is4() {
+			return nil
 		}
+		matches = append(matches, d.peer(prefix))
 	}
-	return match, true
+	for _, match := range matches[1:] {
+		exceptions = append(exceptions, nft.Join(match, nft.Return))
+	}
+	r.Chains[name] = nft.Chain{Rules: append(exceptions, rules...)}
+	return []nft.Rule{nft.Join(matches[0], nft.Jump(name))}
 }

@@ -56,6 +56,9 @@ func (c claims) acquire(o owner, f frontend, d door) error {
 	if addr := f.Addr.Addr(); d != clusterIP && (c.network.ServiceCIDR.Contains(addr) || c.network.PodCIDR.Contains(addr)) {
 		return fmt.Errorf("%s is inside the cluster's own address ranges", f)
 	}
+	if d != clusterIP && f.Protocol == corev1.ProtocolUDP && f.Addr.Port() == cluster.OverlayPort {
+		return fmt.Errorf("%s is kept for the tunnel between nodes", f)
+	}
 	if held, ok := c.held[f]; ok {
 		if held.owner != o {
 			return fmt.Errorf("%s is in use by %s", f, held.owner)

@@ -228,7 +228,8 @@ func (p *Proxy) stageService(ctx context.Context, name types.NamespacedName, ser
 		}
 	}
 	if delete(p.balanced, name); len(reasons) == 0 {
-		if len(ports) > 0 && isBalancedByNodes(service) {
+		drops := slices.ContainsFunc(ports, func(p port) bool { return p.ExternalLocal && len(p.usable(true)) == 0 })
+		if len(ports) > 0 && isBalancedByNodes(service) && !drops {
 			p.balanced[name] = string(service.UID)
 		}
 		delete(p.waiting, name)
