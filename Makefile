@@ -17,7 +17,7 @@ LDFLAGS := -s -w \
 TEST := go test -vet=off -exec $(CURDIR)/hack/as-root
 CORPUS ?= ../shared/corpus
 
-.PHONY: help build run test test-unit test-e2e generate verify lint tools bench compat
+.PHONY: help build run test test-unit test-e2e test-soak generate verify lint tools bench compat
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -37,6 +37,10 @@ test-unit: ## Run the tests that need no built binary.
 test-e2e: build ## Run the built binary on lab hosts with real Docker.
 	hack/install lab clients
 	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -count=1 -timeout=15m -parallel=4 ./test/e2e
+
+test-soak: build ## Run the long tests, such as 500 pods under random kills. Takes about ten minutes.
+	hack/install lab clients
+	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -tags soak -count=1 -timeout=40m -v -run 'ChurnWithKills|ByTheHundred|SendsNoEvents' ./test/e2e
 
 bench: build ## Measure Wherry and upstream Kubernetes side by side.
 	hack/install lab upstream
