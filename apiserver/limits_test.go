@@ -41,3 +41,11 @@ func TestAQuantityTooLargeToAddIsRefused(t *testing.T) {
 	post(t, "/api/v1/namespaces/"+newNamespace(t)+"/pods",
 		`{metadata: {name: a}, spec: {containers: [{name: a, image: a, resources: {requests: {cpu: "1e99999"}}}]}}`).want(t, http.StatusUnprocessableEntity, "less than 1e308")
 }
+
+func TestABodyOfAnotherKindIsNotDecoded(t *testing.T) {
+	const pod = `{apiVersion: v1, kind: Pod, spec: {overhead: {cpu: "1e-9999999"}}}`
+	post(t, "/apis/authentication.k8s.io/v1/selfsubjectreviews", pod).want(t, http.StatusBadRequest, "must hold a SelfSubjectReview")
+	maps := "/api/v1/namespaces/" + newNamespace(t) + "/configmaps"
+	post(t, maps, `{metadata: {name: a}}`).want(t, http.StatusCreated)
+	patch(t, maps+"/a", "merge-patch+json", `{"kind":"Pod"}`).want(t, http.StatusUnprocessableEntity, "must hold a ConfigMap")
+}
