@@ -38,7 +38,7 @@ test-e2e: build ## Run the built binary on lab hosts with real Docker.
 	hack/install lab clients
 	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -count=1 -timeout=15m -parallel=4 ./test/e2e
 
-test-soak: build ## Run the long tests, such as 500 pods under random kills. Takes about ten minutes.
+test-soak: build ## Run the long tests, such as 500 pods under random kills. Takes about seven minutes.
 	hack/install lab clients
 	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -tags soak -count=1 -timeout=40m -v -run 'ChurnWithKills|ByTheHundred|SendsNoEvents' ./test/e2e
 
