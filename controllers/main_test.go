@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 	"wherry.dev/wherry/wherrytest"
 )
 
@@ -203,7 +204,7 @@ func awaitEqual[T any](s space, want T, got func() T) {
 func (s space) awaitPods(n int) (live []*corev1.Pod) {
 	s.Helper()
 	awaitEqual(s, [2]int{n, n}, func() [2]int {
-		live = pods.Filter(list[*corev1.Pod](s), func(pod *corev1.Pod) bool { return !pods.Ended(pod) })
+		live = pods.Filter(list[*corev1.Pod](s), func(pod *corev1.Pod) bool { return !podinfo.Ended(pod) })
 		return [2]int{len(live), int(pods.Count(live, pods.Availability{}.Has))}
 	})
 	return live

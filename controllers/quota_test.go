@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 func (s space) awaitUsed(quota string, want map[string]string) {
@@ -36,7 +37,7 @@ func TestQuotaHoldsAgainstABurstAndIsGivenBack(t *testing.T) {
 	create[*corev1.ResourceQuota](s, "few", "spec: {hard: {pods: 7, count/replicasets.apps: 1}}")
 	s.awaitUsed("few", map[string]string{"pods": "0", "count/replicasets.apps": "0"})
 	s.watchPods(func(all []*corev1.Pod) {
-		if n := len(all) - int(pods.Count(all, pods.Ended)); n > 7 {
+		if n := len(all) - int(pods.Count(all, podinfo.Ended)); n > 7 {
 			t.Errorf("%d pods exist under a quota of 7", n)
 		}
 	})

@@ -17,6 +17,7 @@ import (
 
 	"wherry.dev/wherry/controllers"
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 	"wherry.dev/wherry/wherrytest"
 )
 
@@ -101,7 +102,7 @@ func TestStalledRolloutTimesOutAndScalesInProportion(t *testing.T) {
 func TestRecreateNeverMixesVersions(t *testing.T) {
 	s := newSpace(t)
 	s.watchPods(func(all []*corev1.Pod) {
-		live := pods.Filter(all, func(pod *corev1.Pod) bool { return !pods.Ended(pod) })
+		live := pods.Filter(all, func(pod *corev1.Pod) bool { return !podinfo.Ended(pod) })
 		if slices.ContainsFunc(live, func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image != live[0].Spec.Containers[0].Image }) {
 			t.Error("pods of two versions exist at once")
 		}

@@ -23,6 +23,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 // A node stands in for an agent. It has a node's identity, and uses the API as one does.
@@ -115,7 +116,7 @@ func (n *node) renewLease(ctx context.Context) error {
 func (n *node) syncPod(ctx context.Context, pod *corev1.Pod) error {
 	pods := n.client.CoreV1().Pods(pod.Namespace)
 	pod = pod.DeepCopy()
-	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	ended := podinfo.Ended(pod)
 	switch {
 	case pod.DeletionTimestamp != nil && ended:
 		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: &metav1.Preconditions{UID: &pod.UID}})

@@ -16,6 +16,7 @@ import (
 	"wherry.dev/wherry/apiserver/registry"
 	"wherry.dev/wherry/apiserver/store"
 	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/wake"
 )
 
 // The pause after a failure doubles from the first to the last of these.
@@ -31,7 +32,7 @@ type Keeper struct {
 	ClientCA   []byte
 	FrontProxy FrontProxy
 
-	deleted chan struct{}
+	deleted wake.Signal
 }
 
 // FrontProxy is how the server vouches for a caller when it passes a request to an aggregated server.
@@ -65,7 +66,7 @@ func ensure[T registry.Object](want T, refresh func(stored T)) task {
 func (k *Keeper) Start(ctx context.Context) error {
 	err := k.ensureAll(ctx)
 	if apierrors.IsInvalid(err) || store.IsFull(err) {
-		k.wake()
+		k.deleted.Raise()
 		return nil
 	}
 	return err
@@ -87,10 +88,10 @@ func (k *Keeper) ensureAll(ctx context.Context) error {
 
 // Watch makes Run react to deletions that would cut pods off from the API or from DNS.
 func (k *Keeper) Watch(factory informers.SharedInformerFactory) error {
-	k.deleted = make(chan struct{}, 1)
+	k.deleted = wake.New()
 	handler := cache.ResourceEventHandlerFuncs{DeleteFunc: func(obj any) {
 		if name, err := cache.DeletionHandlingObjectToName(obj); err == nil && isVital(name) {
-			k.wake()
+			k.deleted.Raise()
 		}
 	}}
 	for _, informer := range []cache.SharedIndexInformer{
@@ -101,13 +102,6 @@ func (k *Keeper) Watch(factory informers.SharedInformerFactory) error {
 		}
 	}
 	return nil
-}
-
-func (k *Keeper) wake() {
-	select {
-	case k.deleted <- struct{}{}:
-	default:
-	}
 }
 
 // Run restores deleted objects until ctx ends.
@@ -123,7 +117,7 @@ func (k *Keeper) Run(ctx context.Context) {
 			delay = firstRetry
 		} else if ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot restore a system object")
-			time.AfterFunc(delay, k.wake)
+			time.AfterFunc(delay, k.deleted.Raise)
 			delay = min(2*delay, lastRetry)
 		}
 	}

@@ -3,7 +3,6 @@ package autoscaler
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 const (
@@ -134,9 +134,8 @@ func requestOf(pod *corev1.Pod, container string, name corev1.ResourceName) (tot
 	if amount, ok := ptr.Deref(pod.Spec.Resources, corev1.ResourceRequirements{}).Requests[name]; ok && container == "" {
 		return amount.AsApproximateFloat64(), nil
 	}
-	for i, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
-		runs := i < len(pod.Spec.Containers) || ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
-		if !runs || (container != "" && c.Name != container) {
+	for _, c := range podinfo.Lasting(pod) {
+		if container != "" && c.Name != container {
 			continue
 		}
 		amount, ok := c.Resources.Requests[name]

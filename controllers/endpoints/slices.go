@@ -14,6 +14,7 @@ import (
 
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 const (
@@ -77,7 +78,7 @@ func fromPods(service *corev1.Service, selected []*corev1.Pod, zoneOf func(node 
 	g := newGroups(service, "Service", managedFromPods)
 	markHeadless(&g.meta, service)
 	for _, pod := range slices.SortedFunc(slices.Values(selected), control.ByName) {
-		if addresses := addressesOf(pod); len(addresses) > 0 && !pods.Ended(pod) {
+		if addresses := addressesOf(pod); len(addresses) > 0 && !podinfo.Ended(pod) {
 			g.add(addresses[0], portsOf(service, pod), endpointOf(service, pod, zoneOf(pod.Spec.NodeName)))
 		}
 	}
@@ -128,23 +129,11 @@ func portsOf(service *corev1.Service, pod *corev1.Pod) (ports []discoveryv1.Endp
 	for _, port := range service.Spec.Ports {
 		number := port.TargetPort.IntVal
 		if port.TargetPort.Type == intstr.String {
-			number = namedPort(pod, port.TargetPort.StrVal, port.Protocol)
+			number = podinfo.NamedPort(pod, port.TargetPort.StrVal, port.Protocol)
 		}
 		if number != 0 {
 			ports = append(ports, discoveryv1.EndpointPort{Name: &port.Name, Port: &number, Protocol: &port.Protocol, AppProtocol: port.AppProtocol})
 		}
 	}
 	return ports
-}
-
-func namedPort(pod *corev1.Pod, name string, protocol corev1.Protocol) int32 {
-	for i, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
-		lasts := i < len(pod.Spec.Containers) || ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
-		for _, port := range c.Ports {
-			if lasts && port.Name == name && port.Protocol == protocol {
-				return port.ContainerPort
-			}
-		}
-	}
-	return 0
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 // A tally is what a Job's pods have achieved, whether or not its status shows that yet.
@@ -67,7 +68,7 @@ func count(job *batchv1.Job, owned []*corev1.Pod, status *batchv1.JobStatus) (t 
 	t.failed = settle(&status.UncountedTerminatedPods.Failed, &status.Failed)
 
 	ended = pods.Filter(owned, func(pod *corev1.Pod) bool {
-		return isTracked(pod) && !entered.Has(pod.UID) && (pods.Ended(pod) || t.hasFailed(pod))
+		return isTracked(pod) && !entered.Has(pod.UID) && (podinfo.Ended(pod) || t.hasFailed(pod))
 	})
 	for _, pod := range pods.Filter(ended, func(pod *corev1.Pod) bool { return !t.hasFailed(pod) }) {
 		if t.succeeded++; t.isIndexed() && t.isOpen(attemptOf(pod).Index) {

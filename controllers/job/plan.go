@@ -14,6 +14,7 @@ import (
 
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 const (
@@ -74,7 +75,7 @@ func decide(job *batchv1.Job, owned []*corev1.Pod, now time.Time) plan {
 	}
 	p.Release, p.Delete = append(p.Release, pods.Filter(dismissed, isTracked)...), append(p.Delete, dismissed...)
 
-	if verdict != nil && !slices.ContainsFunc(owned, func(pod *corev1.Pod) bool { return isTracked(pod) || !pods.Ended(pod) }) {
+	if verdict != nil && !slices.ContainsFunc(owned, func(pod *corev1.Pod) bool { return isTracked(pod) || !podinfo.Ended(pod) }) {
 		conclude(status, *verdict, now)
 	}
 	return p
@@ -185,7 +186,7 @@ func (t *tally) missing(kept []*corev1.Pod, now time.Time) (create []attempt, wa
 		return nil, 0
 	}
 	if t.waitsForEnd() {
-		kept = pods.Filter(t.owned, func(pod *corev1.Pod) bool { return !pods.Ended(pod) })
+		kept = pods.Filter(t.owned, func(pod *corev1.Pod) bool { return !podinfo.Ended(pod) })
 	}
 	n := min(t.wanted()-len(kept), pods.Burst)
 	if n <= 0 {
@@ -202,7 +203,7 @@ func (t *tally) missing(kept []*corev1.Pod, now time.Time) (create []attempt, wa
 	for _, pod := range kept {
 		taken.Insert(attemptOf(pod).Index)
 	}
-	for _, pod := range pods.Filter(t.owned, pods.Ended) {
+	for _, pod := range pods.Filter(t.owned, podinfo.Ended) {
 		history[attemptOf(pod).Index] = append(history[attemptOf(pod).Index], pod)
 	}
 	for index := 0; index < t.completions() && len(create) < n; index++ {

@@ -15,6 +15,7 @@ import (
 	"wherry.dev/wherry/controllers/internal/pods"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/netpolicy"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 // sliceBits splits a group by address, so that a pod's coming or going moves no other to another slice.
@@ -110,7 +111,7 @@ func ingressPods(nodes []*corev1.Node) (stand []*corev1.Pod) {
 
 // address returns the address that is a pod's own, if it holds one. The pod may be nil.
 func address(pod *corev1.Pod) netip.Addr {
-	if pod == nil || pod.Spec.HostNetwork || pods.Ended(pod) {
+	if pod == nil || pod.Spec.HostNetwork || podinfo.Ended(pod) {
 		return netip.Addr{}
 	}
 	if addr, _ := netip.ParseAddr(pod.Status.PodIP); addr.Is4() && addr.IsGlobalUnicast() {

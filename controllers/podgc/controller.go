@@ -14,6 +14,8 @@ import (
 
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 const (
@@ -35,7 +37,7 @@ func Add(m *control.Manager) {
 	store := control.Cache[*corev1.Pod](m)
 	g := &collector{m, control.Cache[*corev1.Node](m), pods.ByNode(store), map[string]time.Time{}}
 	ended := store.Index("ended", func(pod *corev1.Pod) []string {
-		if pods.Ended(pod) && pod.DeletionTimestamp == nil {
+		if podinfo.Ended(pod) && pod.DeletionTimestamp == nil {
 			return []string{""}
 		}
 		return nil
@@ -52,7 +54,7 @@ func Add(m *control.Manager) {
 		if name := pod.Spec.NodeName; pod.DeletionTimestamp != nil || (name != "" && g.nodes.Get("", name) == nil) {
 			stranded.Enqueue(name)
 		}
-		if pods.Ended(pod) {
+		if podinfo.Ended(pod) {
 			oldest.EnqueueAfter(struct{}{}, 10*time.Second)
 		}
 	})
@@ -98,16 +100,14 @@ func (g *collector) reconcile(ctx context.Context, name string) (time.Duration, 
 // isOutOfService reports whether an administrator has vouched that a node is switched off.
 func isOutOfService(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }) &&
-		!slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		})
+		!cluster.IsReady(node)
 }
 
 // remove first marks pods as failed, which is what a Job waits for before it lets them go.
 func (g *collector) remove(ctx context.Context, doomed []*corev1.Pod, disruption string) error {
 	return control.Each(doomed, func(pod *corev1.Pod) error {
 		if err := control.ChangeStatus(ctx, g.m, pod, func(pod *corev1.Pod) {
-			if pods.Ended(pod) {
+			if podinfo.Ended(pod) {
 				return
 			}
 			if pod.Status.Phase = corev1.PodFailed; disruption != "" {

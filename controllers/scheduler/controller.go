@@ -23,6 +23,7 @@ import (
 
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 type scheduler struct {
@@ -75,7 +76,7 @@ func wakeOn[T control.Object](c *control.Controller[struct{}], store control.Sto
 
 func podChanged(old, now *corev1.Pod) bool {
 	return old.Generation != now.Generation || old.Spec.NodeName != now.Spec.NodeName || !maps.Equal(old.Labels, now.Labels) ||
-		pods.Ended(old) != pods.Ended(now) || pods.Active(old) != pods.Active(now) || !maps.Equal(requests(old), requests(now))
+		podinfo.Ended(old) != podinfo.Ended(now) || pods.Active(old) != pods.Active(now) || !maps.Equal(requests(old), requests(now))
 }
 
 func isWaiting(p *corev1.Pod) bool {
@@ -97,7 +98,7 @@ func (s *scheduler) observe() observed {
 	}
 	parsed := make(map[*corev1.Pod]*pod, len(s.parsed))
 	for _, p := range s.pods.All() {
-		if pods.Ended(p) {
+		if podinfo.Ended(p) {
 			continue
 		}
 		if parsed[p] = s.parsed[p]; parsed[p] == nil {

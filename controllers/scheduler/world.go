@@ -13,6 +13,7 @@ import (
 
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 // A world is the model of the cluster that one pass works on.
@@ -78,10 +79,7 @@ type pod struct {
 
 func parse(p *corev1.Pod) *pod {
 	parsed := &pod{Pod: p, priority: corev1helpers.PodPriority(p), requests: requests(p), claims: pods.Claims(p)}
-	for i, c := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
-		if i < len(p.Spec.InitContainers) && (c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways) {
-			continue
-		}
+	for _, c := range podinfo.Lasting(p) {
 		for _, port := range c.Ports {
 			if port.HostPort != 0 {
 				parsed.hostPorts = append(parsed.hostPorts, port)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/controllers/internal/pods"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 type observed struct {
@@ -49,7 +50,7 @@ func decide(seen observed) (p plan) {
 		pod := seen.pods[ordinal]
 		if pod == nil {
 			p.Create = append(p.Create, ordinal)
-		} else if seen.pause(pod) == 0 && pods.Ended(pod) && pod.DeletionTimestamp == nil {
+		} else if seen.pause(pod) == 0 && podinfo.Ended(pod) && pod.DeletionTimestamp == nil {
 			p.Delete = append(p.Delete, pod)
 		}
 		if (ordered && !seen.serves(ordinal)) || len(p.Create) == pods.Burst {
@@ -105,7 +106,7 @@ func (o observed) outdated() (replace []*corev1.Pod) {
 
 // pause returns how long a pod that has ended is left before it is replaced.
 func (o observed) pause(pod *corev1.Pod) time.Duration {
-	if !pods.Ended(pod) {
+	if !podinfo.Ended(pod) {
 		return 0
 	}
 	return pods.ReplacementPause(pod, o.available.Now)

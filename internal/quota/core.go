@@ -11,6 +11,8 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
+
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 const (
@@ -28,7 +30,7 @@ func tracksPod(name corev1.ResourceName) bool {
 
 func podUsage(item runtime.Object) corev1.ResourceList {
 	pod, usage := item.(*corev1.Pod), corev1.ResourceList{}
-	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+	if podinfo.Ended(pod) {
 		return usage
 	}
 	usage[corev1.ResourcePods] = number(1)

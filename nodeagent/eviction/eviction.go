@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"wherry.dev/wherry/internal/podinfo"
 	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/pods"
-	"wherry.dev/wherry/nodeagent/podspec"
 	"wherry.dev/wherry/nodeagent/stats"
 )
 
@@ -102,7 +102,7 @@ func (w *Watcher) Look(ctx context.Context, now time.Time) (evicting bool) {
 
 	var candidates []candidate
 	for _, pod := range all {
-		if pod.UID == w.victim && !podspec.Finished(pod.Pod) {
+		if pod.UID == w.victim && !podinfo.Ended(pod.Pod) {
 			evicting = true
 		}
 		if pod.Ending || pod.Sandbox.ID == "" {

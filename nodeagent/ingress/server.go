@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/wake"
 	"wherry.dev/wherry/nodeagent/network/catalog"
 	"wherry.dev/wherry/nodeagent/network/podlink"
 	"wherry.dev/wherry/nodeagent/refs"
@@ -63,7 +64,7 @@ type Config struct {
 // A Server holds the host's ports only while an Ingress needs them.
 type Server struct {
 	Config
-	wakeUp chan struct{}
+	wakeUp wake.Signal
 	served atomic.Pointer[served]
 	pools  pools
 
@@ -82,23 +83,13 @@ type served struct {
 
 // New returns a Server, which does nothing until it is run.
 func New(config Config) (*Server, error) {
-	s := &Server{Config: config, wakeUp: make(chan struct{}, 1), listeners: map[uint16]*http.Server{}}
+	s := &Server{Config: config, wakeUp: wake.New(), listeners: map[uint16]*http.Server{}}
 	s.served.Store(&served{})
-	always := cache.ResourceEventHandlerFuncs{AddFunc: func(any) { s.wake() }, UpdateFunc: func(_, _ any) { s.wake() }, DeleteFunc: func(any) { s.wake() }}
+	always := wake.OnChange(s.wakeUp.Raise)
 	_, ingressErr := config.Ingresses.Informer().AddEventHandler(always)
 	_, classErr := config.Classes.Informer().AddEventHandler(always)
-	_, nodeErr := config.Nodes.Informer().AddEventHandler(cache.FilteringResourceEventHandler{Handler: always, FilterFunc: func(obj any) bool {
-		node, ok := obj.(*corev1.Node)
-		return !ok || node.Name == config.NodeName
-	}})
+	_, nodeErr := config.Nodes.Informer().AddEventHandler(wake.OnChangeOf(config.NodeName, s.wakeUp.Raise))
 	return s, errors.Join(ingressErr, classErr, nodeErr)
-}
-
-func (s *Server) wake() {
-	select {
-	case s.wakeUp <- struct{}{}:
-	default:
-	}
 }
 
 // Run serves until the context ends.
@@ -172,7 +163,7 @@ func (s *Server) readCertificates(ctx context.Context, all layout) (certificates
 	certificates, s.readers = map[secretRef]*tls.Certificate{}, map[string]*refs.Reader{}
 	for _, ref := range all.secrets {
 		namespace := ref.ingress.Namespace
-		s.readers[namespace] = cmp.Or(s.readers[namespace], s.Secrets.Reader(namespace, s.wake))
+		s.readers[namespace] = cmp.Or(s.readers[namespace], s.Secrets.Reader(namespace, s.wakeUp.Raise))
 		var pair tls.Certificate
 		secret, err := s.readers[namespace].Secret(ctx, ref.name)
 		if err == nil {

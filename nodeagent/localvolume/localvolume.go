@@ -25,6 +25,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/wake"
 )
 
 const (
@@ -46,32 +47,26 @@ type Keeper struct {
 
 // Run works until the context ends.
 func (k *Keeper) Run(ctx context.Context) {
-	changed := make(chan struct{}, 1)
-	wake := func(any) {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
+	changed := wake.New()
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewFilteredListWatchFromClient(k.Client.RESTClient(), "persistentvolumes", "", func(o *metav1.ListOptions) {
 			o.LabelSelector = cluster.VolumeNodeLabel + "=" + cluster.VolumeNode(k.NodeName)
 		}),
 		ObjectType: &corev1.PersistentVolume{},
-		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: wake, UpdateFunc: func(_, obj any) { wake(obj) }},
+		Handler:    wake.OnChange(changed.Raise),
 	})
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { informer.RunWithContext(ctx) })
 
 	// Removing a large folder takes long, and must not keep a new one from being made.
-	setAside := make(chan struct{}, 1)
+	setAside := wake.New()
 	running.Go(func() { repeat(ctx, setAside, func() (time.Duration, error) { return k.purge(time.Now()) }) })
 	repeat(ctx, changed, func() (_ time.Duration, err error) {
 		for _, item := range store.List() {
 			pv := item.(*corev1.PersistentVolume)
-			if err = errors.Join(err, k.sync(ctx, pv)); pv.DeletionTimestamp != nil && len(setAside) == 0 {
-				setAside <- struct{}{}
+			if err = errors.Join(err, k.sync(ctx, pv)); pv.DeletionTimestamp != nil {
+				setAside.Raise()
 			}
 		}
 		return 0, err
@@ -79,7 +74,7 @@ func (k *Keeper) Run(ctx context.Context) {
 }
 
 // repeat runs a pass at once, when woken, and after the time that it returns unless that is zero.
-func repeat(ctx context.Context, wake <-chan struct{}, pass func() (time.Duration, error)) {
+func repeat(ctx context.Context, woken wake.Signal, pass func() (time.Duration, error)) {
 	for ctx.Err() == nil {
 		wait, err := pass()
 		if err != nil && ctx.Err() == nil {
@@ -92,7 +87,7 @@ func repeat(ctx context.Context, wake <-chan struct{}, pass func() (time.Duratio
 		}
 		select {
 		case <-ctx.Done():
-		case <-wake:
+		case <-woken:
 		case <-due:
 		}
 	}

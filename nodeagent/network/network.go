@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/keymutex"
 
+	"wherry.dev/wherry/internal/wake"
 	"wherry.dev/wherry/nodeagent/network/catalog"
 	"wherry.dev/wherry/nodeagent/network/dns"
 	"wherry.dev/wherry/nodeagent/network/firewall"
@@ -36,7 +37,7 @@ type Network struct {
 
 	// wake asks Run for a pass, and disturbed for one that also checks the host.
 	// moved asks for such a check at once, because nodes have come, gone or moved.
-	wake, disturbed, moved      signal
+	wake, disturbed, moved      wake.Signal
 	released                    chan struct{}
 	tableTouched, policiesStale atomic.Bool
 
@@ -60,9 +61,9 @@ func New(opts Options) (*Network, error) {
 		opts:      opts,
 		firewall:  firewall.Firewall{PodLinks: podlink.Prefix, ExposedMark: proxy.ExposedMark},
 		podLocks:  keymutex.NewHashed(256),
-		wake:      newSignal(),
-		disturbed: newSignal(),
-		moved:     newSignal(),
+		wake:      wake.New(),
+		disturbed: wake.New(),
+		moved:     wake.New(),
 		released:  make(chan struct{}),
 		rulesErr:  errStarting,
 		changed:   make(chan struct{}),
@@ -74,7 +75,7 @@ func New(opts Options) (*Network, error) {
 	if n.links, err = podlink.Load(opts.NodeIP); err != nil {
 		return nil, err
 	}
-	if n.catalog, err = catalog.New(opts.Services.Informer(), opts.EndpointSlices.Informer(), n.wake.raise); err != nil {
+	if n.catalog, err = catalog.New(opts.Services.Informer(), opts.EndpointSlices.Informer(), n.wake.Raise); err != nil {
 		return nil, err
 	}
 	n.proxy = proxy.New(proxy.Options{

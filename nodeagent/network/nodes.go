@@ -16,11 +16,11 @@ import (
 func (n *Network) watchNodes() error {
 	place := func(obj any) peers.Peer { return peers.Of(obj.(*corev1.Node), n.opts.Cluster.PodCIDR) }
 	_, err := n.opts.Nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(any) { n.moved.raise() },
-		DeleteFunc: func(any) { n.moved.raise() },
+		AddFunc:    func(any) { n.moved.Raise() },
+		DeleteFunc: func(any) { n.moved.Raise() },
 		UpdateFunc: func(old, now any) {
 			if place(old) != place(now) {
-				n.moved.raise()
+				n.moved.Raise()
 			}
 		},
 	})

@@ -13,6 +13,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/internal/netpolicy"
+	"wherry.dev/wherry/internal/wake"
+	"wherry.dev/wherry/nodeagent/network/nft"
 	"wherry.dev/wherry/nodeagent/network/podlink"
 	"wherry.dev/wherry/nodeagent/network/policy"
 )
@@ -21,11 +23,7 @@ const byGroup = "policy-group"
 
 // watchPolicies asks for a pass when anything changes that the rules of NetworkPolicies depend on.
 func (n *Network) watchPolicies() error {
-	always := cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(any) { n.policiesChanged() },
-		UpdateFunc: func(_, _ any) { n.policiesChanged() },
-		DeleteFunc: func(any) { n.policiesChanged() },
-	}
+	always := wake.OnChange(n.policiesChanged)
 	relabelled := always
 	relabelled.UpdateFunc = func(before, after any) {
 		if old, now := before.(*corev1.Pod), after.(*corev1.Pod); old.UID != now.UID || !maps.Equal(old.Labels, now.Labels) {
@@ -54,7 +52,7 @@ func groupsOf(slice *discoveryv1.EndpointSlice) []string {
 
 func (n *Network) policiesChanged() {
 	n.policiesStale.Store(true)
-	n.wake.raise()
+	n.wake.Raise()
 }
 
 func (n *Network) hasPolicies() bool {
@@ -68,6 +66,11 @@ func (n *Network) stagePolicies() {
 	}
 	// A cache cannot fail to list.
 	policies, _ := n.opts.Policies.Lister().List(labels.Everything())
+	if len(policies) == 0 {
+		// With no rules at all, packets pay nothing.
+		n.proxy.SetPolicies(nft.Objects{})
+		return
+	}
 	own, _ := n.opts.OwnPods.Lister().List(labels.Everything())
 	byLink := map[string]*corev1.Pod{}
 	for _, pod := range own {

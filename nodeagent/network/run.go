@@ -33,7 +33,7 @@ const (
 func (n *Network) Run(ctx context.Context) error {
 	defer n.stop()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return watchAddresses(ctx, n.disturbed.raise) })
+	group.Go(func() error { return watchAddresses(ctx, n.disturbed.Raise) })
 	group.Go(func() error {
 		n.proxy.AdoptHostPorts(n.links.Address)
 		select {
@@ -144,7 +144,7 @@ func (n *Network) tableChanged(table string) {
 		n.tableTouched.Store(true)
 	}
 	if table == nft.TableName || table == firewall.Table || table == "" {
-		n.disturbed.raise()
+		n.disturbed.Raise()
 	}
 }
 
@@ -158,7 +158,7 @@ func (n *Network) awaitPass(ctx context.Context) error {
 	if stopped {
 		return errStopped
 	}
-	n.wake.raise()
+	n.wake.Raise()
 	select {
 	case err := <-result:
 		return err
@@ -198,17 +198,5 @@ func watchAddresses(ctx context.Context, changed func()) error {
 			return fmt.Errorf("watching the host's addresses: %w", err)
 		}
 		changed()
-	}
-}
-
-// A signal wakes one receiver, once, however often it is raised in the meantime.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
 	}
 }

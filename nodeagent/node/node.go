@@ -18,10 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/wake"
 )
 
 const (
@@ -43,7 +43,7 @@ type Config struct {
 // A Keeper registers a node and writes its status whenever that differs from the truth.
 type Keeper struct {
 	Config
-	wakeUp            chan struct{}
+	wakeUp            wake.Signal
 	current           atomic.Pointer[corev1.Node]
 	registered, ready chan struct{}
 	labelled          bool
@@ -62,19 +62,10 @@ type health struct {
 
 // New returns a Keeper, which does nothing until it is run.
 func New(config Config) (*Keeper, error) {
-	k := &Keeper{Config: config, wakeUp: make(chan struct{}, 1), registered: make(chan struct{}), ready: make(chan struct{})}
+	k := &Keeper{Config: config, wakeUp: wake.New(), registered: make(chan struct{}), ready: make(chan struct{})}
 	k.health.problems, k.health.annotations = map[string]string{}, map[string]string{}
-	_, err := config.Informer.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(any) { k.wake() }, UpdateFunc: func(_, _ any) { k.wake() }, DeleteFunc: func(any) { k.wake() },
-	})
+	_, err := config.Informer.Informer().AddEventHandler(wake.OnChangeOf(config.Host.Name, k.wakeUp.Raise))
 	return k, err
-}
-
-func (k *Keeper) wake() {
-	select {
-	case k.wakeUp <- struct{}{}:
-	default:
-	}
 }
 
 // Registered is closed once the Node exists.
@@ -103,7 +94,7 @@ func (k *Keeper) SetProblem(part string, err error) {
 	if delete(k.health.problems, part); err != nil {
 		k.health.problems[part] = err.Error()
 	}
-	k.wake()
+	k.wakeUp.Raise()
 }
 
 // SetPressure records what the node is short of.
@@ -112,7 +103,7 @@ func (k *Keeper) SetPressure(memory, disk bool) {
 	defer k.mu.Unlock()
 	if k.health.memoryPressure != memory || k.health.diskPressure != disk {
 		k.health.memoryPressure, k.health.diskPressure = memory, disk
-		k.wake()
+		k.wakeUp.Raise()
 	}
 }
 
@@ -122,7 +113,7 @@ func (k *Keeper) Annotate(key, value string) {
 	defer k.mu.Unlock()
 	if old, known := k.health.annotations[key]; !known || old != value {
 		k.health.annotations[key] = value
-		k.wake()
+		k.wakeUp.Raise()
 	}
 }
 

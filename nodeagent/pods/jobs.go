@@ -112,7 +112,7 @@ func (w *worker) spawn(ctx context.Context, t task, run func(context.Context) er
 		j.cancelled = errors.Is(context.Cause(ctx), errSuperseded)
 		cancel(nil)
 		close(j.done)
-		w.wake()
+		w.wakeUp.Raise()
 	})
 	return j
 }

@@ -27,6 +27,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/podinfo"
 	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/images"
 	"wherry.dev/wherry/nodeagent/network"
@@ -206,7 +207,7 @@ func (m *Manager) takeIn(ctx context.Context, seen *corev1.Pod) {
 	if gone {
 		pod = seen
 	}
-	if gone || podspec.Finished(pod) {
+	if gone || podinfo.Ended(pod) {
 		m.ledger.free(pod.UID)
 	}
 
@@ -226,7 +227,7 @@ func (m *Manager) takeIn(ctx context.Context, seen *corev1.Pod) {
 	}
 
 	var rejection verdict
-	if !podspec.Finished(pod) && pod.DeletionTimestamp == nil {
+	if !podinfo.Ended(pod) && pod.DeletionTimestamp == nil {
 		rejection = m.admit(ctx, pod)
 	}
 	m.mu.Lock()
@@ -255,7 +256,7 @@ func (m *Manager) wakePod(ctx context.Context, uid types.UID) {
 	defer m.mu.Unlock()
 	if w := m.workers[uid]; w != nil {
 		w.engineNews.Store(true)
-		w.wake()
+		w.wakeUp.Raise()
 		return
 	}
 	m.hire(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}, func(in *inbox) { in.gone = true })

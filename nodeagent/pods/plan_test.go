@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 	"sigs.k8s.io/yaml"
 
+	"wherry.dev/wherry/internal/podinfo"
 	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/podspec"
 	"wherry.dev/wherry/nodeagent/probe"
@@ -246,7 +247,7 @@ func (s *simulation) checkStatus() {
 	if again := s.status(s.now); !equality.Semantic.DeepEqual(again, s.Pod.Status) {
 		s.t.Fatalf("a second pass changed the status:\n%s", cmp.Diff(s.Pod.Status, again))
 	}
-	if podspec.Finished(s.Pod) && s.anyRunning() {
+	if podinfo.Ended(s.Pod) && s.anyRunning() {
 		s.t.Fatalf("the pod is %s while a container runs", s.Pod.Status.Phase)
 	}
 	recalled := recall(s.Pod)
@@ -286,7 +287,7 @@ func TestPodsConvergeWhateverBefallsThem(t *testing.T) {
 		s.converge()
 		s.checkStatus()
 		for c := range podspec.Containers(s.Pod) {
-			if i := s.latest(c.Name); !podspec.Finished(s.Pod) && c.Role != podspec.Init && (i == nil || i.exited() && s.restarts(c, i) || i.running() && !s.inSandbox(i)) {
+			if i := s.latest(c.Name); !podinfo.Ended(s.Pod) && c.Role != podspec.Init && (i == nil || i.exited() && s.restarts(c, i) || i.running() && !s.inSandbox(i)) {
 				t.Fatalf("%s should run, and is %+v", c.Name, i)
 			}
 		}

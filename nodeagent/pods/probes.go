@@ -44,7 +44,7 @@ func (w *worker) tendMonitors(ctx context.Context) {
 		}
 		ctx, stop := context.WithCancel(ctx)
 		m := &probe.Monitor{
-			Container: c.Container, StartedAt: i.StartedAt, Changed: w.wake,
+			Container: c.Container, StartedAt: i.StartedAt, Changed: w.wakeUp.Raise,
 			Check: w.target(pod, c, i.ID, wiredSandbox{w.sandbox().Container, w.PodIP}).Check,
 			Failure: func(kind probe.Kind, err error) {
 				w.Events.Eventf(c.Reference(pod), corev1.EventTypeWarning, "Unhealthy", "%s probe failed: %v", kind, err)

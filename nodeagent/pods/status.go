@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"wherry.dev/wherry/internal/podinfo"
 	"wherry.dev/wherry/nodeagent/podspec"
 	"wherry.dev/wherry/nodeagent/volume"
 )
@@ -56,7 +57,7 @@ func (r report) status(now time.Time) corev1.PodStatus {
 	if r.PodIP.IsValid() {
 		s.PodIP, s.PodIPs = r.PodIP.String(), []corev1.PodIP{{IP: r.PodIP.String()}}
 	}
-	if !podspec.Finished(r.Pod) {
+	if !podinfo.Ended(r.Pod) {
 		s.Phase, s.Reason, s.Message = r.phase(), r.Failure.Reason, r.Failure.Message
 	}
 

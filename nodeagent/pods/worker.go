@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/klog/v2"
 
+	"wherry.dev/wherry/internal/podinfo"
+	"wherry.dev/wherry/internal/wake"
 	"wherry.dev/wherry/nodeagent/podspec"
 	"wherry.dev/wherry/nodeagent/refs"
 	"wherry.dev/wherry/nodeagent/volume"
@@ -38,7 +40,7 @@ type worker struct {
 	volumes *volume.Set
 
 	// Other goroutines reach the worker through these.
-	wakeUp chan struct{}
+	wakeUp wake.Signal
 	// engineNews says that the pod's containers may have changed. objectNews counts changes to what it refers to.
 	engineNews atomic.Bool
 	objectNews atomic.Int64
@@ -77,14 +79,14 @@ type inbox struct {
 func (m *Manager) newWorker(ctx context.Context, pod *corev1.Pod) *worker {
 	w := &worker{
 		Manager: m, log: klog.FromContext(ctx).WithValues("pod", klog.KObj(pod), "uid", pod.UID),
-		dir: m.dirOf(pod.UID), wakeUp: make(chan struct{}, 1), viewed: newPromise[struct{}](),
+		dir: m.dirOf(pod.UID), wakeUp: wake.New(), viewed: newPromise[struct{}](),
 		pod: pod, instances: recall(pod), granted: grantedInStatus(pod),
 		jobs: map[task]*job{}, failures: map[task]*failure{}, pulls: map[string]*pull{}, monitors: map[string]*monitor{},
 	}
 	w.inbox.pod = pod
 	w.objects = m.Objects.Reader(pod.Namespace, func() {
 		w.objectNews.Add(1)
-		w.wake()
+		w.wakeUp.Raise()
 	})
 	w.volumes = &volume.Set{Dir: w.dir.volumes(), Client: m.Client, Objects: w.objects, Allocatable: m.allocatable}
 	w.HostIP, w.StartTime, w.Features = m.NodeIP, m.Clock.Now(), m.Features
@@ -104,18 +106,11 @@ func (m *Manager) newWorker(ctx context.Context, pod *corev1.Pod) *worker {
 	return w
 }
 
-func (w *worker) wake() {
-	select {
-	case w.wakeUp <- struct{}{}:
-	default:
-	}
-}
-
 func (w *worker) tell(change func(*inbox)) {
 	w.inbox.Lock()
 	change(&w.inbox)
 	w.inbox.Unlock()
-	w.wake()
+	w.wakeUp.Raise()
 }
 
 // run returns when nothing is left of the pod, or when the context ends, which stops none of it.
@@ -226,8 +221,8 @@ func (w *worker) stopWithin(grace time.Duration) {
 // judge decides whether the pod is to end, and returns the time left to its active deadline.
 func (w *worker) judge(now time.Time) (left time.Duration) {
 	deleted := w.pod.DeletionTimestamp != nil
-	w.Purge = w.gone || deleted && podspec.Finished(w.pod)
-	if w.gone || deleted || podspec.Finished(w.pod) || w.Failure.Reason != "" || w.over() {
+	w.Purge = w.gone || deleted && podinfo.Ended(w.pod)
+	if w.gone || deleted || podinfo.Ended(w.pod) || w.Failure.Reason != "" || w.over() {
 		w.stopWithin(podspec.Grace(w.pod))
 	}
 	if seconds := w.pod.Spec.ActiveDeadlineSeconds; seconds != nil && !w.ending() {
@@ -304,7 +299,7 @@ type refreshState struct {
 func (w *worker) refreshVolumes(ctx context.Context) {
 	r, news, pod := &w.refresh, w.objectNews.Load(), w.Pod
 	due := !r.current || r.news != news || !r.renewAt.IsZero() && !w.Clock.Now().Before(r.renewAt)
-	if !due || len(w.instances) == 0 || w.ended() || podspec.Finished(w.pod) || w.gone {
+	if !due || len(w.instances) == 0 || w.ended() || podinfo.Ended(w.pod) || w.gone {
 		return
 	}
 	var renewAt time.Time

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"wherry.dev/wherry/internal/podinfo"
 	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/podspec"
 	"wherry.dev/wherry/nodeagent/probe"
@@ -109,7 +110,7 @@ func (w world) anyRan() bool {
 }
 
 // evicted reports whether the API shows the pod as evicted, and so holds the last status of its containers.
-func (w world) evicted() bool { return podspec.Finished(w.Pod) && w.Pod.Status.Reason == reasonEvicted }
+func (w world) evicted() bool { return podinfo.Ended(w.Pod) && w.Pod.Status.Reason == reasonEvicted }
 
 func (w world) busyWith(verbs ...verb) bool {
 	for t := range w.Busy {

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"wherry.dev/wherry/internal/podinfo"
 	"wherry.dev/wherry/nodeagent/engine"
 )
 
@@ -38,7 +39,7 @@ func Containers(pod *corev1.Pod) iter.Seq[Container] {
 	return func(yield func(Container) bool) {
 		for i := range pod.Spec.InitContainers {
 			c := Container{Container: &pod.Spec.InitContainers[i], Role: Init}
-			if ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+			if podinfo.IsSidecar(c.Container) {
 				c.Role = Sidecar
 			}
 			if !yield(c) {
@@ -80,11 +81,6 @@ func (c Container) Reference(pod *corev1.Pod) *corev1.ObjectReference {
 
 // Hooks returns the container's lifecycle, which may be empty.
 func (c Container) Hooks() corev1.Lifecycle { return ptr.Deref(c.Lifecycle, corev1.Lifecycle{}) }
-
-// Finished reports whether the pod has reached a phase that it never leaves.
-func Finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
 
 // criticalPriority is the value of the priority class system-cluster-critical.
 const criticalPriority = 2_000_000_000

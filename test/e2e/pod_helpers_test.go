@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 	"sigs.k8s.io/yaml"
 
+	"wherry.dev/wherry/internal/podinfo"
 	"wherry.dev/wherry/nodeagent/podspec"
 	"wherry.dev/wherry/test/lab"
 )
@@ -179,7 +180,7 @@ func (p *podTest) ready(name string) *corev1.Pod {
 
 func (p *podTest) finished(name string) *corev1.Pod {
 	p.Helper()
-	return p.await(name, "finished", podspec.Finished)
+	return p.await(name, "finished", podinfo.Ended)
 }
 
 func (p *podTest) restarted(name string, count int32) *corev1.Pod {

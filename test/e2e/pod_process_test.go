@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"wherry.dev/wherry/nodeagent/podspec"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 func TestPodCommandMeetsEntrypoint(t *testing.T) {
@@ -177,5 +177,5 @@ containers:
 	p.equal("the phase", string(pod.Status.Phase), "Failed")
 
 	p.create("late", `{activeDeadlineSeconds: 1, terminationGracePeriodSeconds: 1, containers: [{name: app}]}`)
-	p.equal("the reason", p.await("late", "failed", podspec.Finished).Status.Reason, "DeadlineExceeded")
+	p.equal("the reason", p.await("late", "failed", podinfo.Ended).Status.Reason, "DeadlineExceeded")
 }

@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	statsapi "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
 
-	"wherry.dev/wherry/nodeagent/podspec"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 // podHostState lists all that pods could leave on a host.
@@ -67,7 +67,7 @@ terminationGracePeriodSeconds: 2`)
 		}
 		if killSoon(); round%2 == 0 { // The other rounds delete pods that are still starting.
 			for _, name := range jobs {
-				p.equal("the phase of "+name, string(p.await(name, "finished", podspec.Finished).Status.Phase), "Succeeded")
+				p.equal("the phase of "+name, string(p.await(name, "finished", podinfo.Ended).Status.Phase), "Succeeded")
 			}
 		}
 		for n := range batch {

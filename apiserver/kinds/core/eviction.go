@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/apiserver/registry"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 // maxDisruptedPods bounds the list of evictions that a budget's controller has yet to see.
@@ -80,7 +81,7 @@ func (e evictor) evict(ctx context.Context, name string, options metav1.DeleteOp
 
 // charge takes one disruption from the budget that guards a pod, and reports whether it had to.
 func (e evictor) charge(ctx context.Context, pod *corev1.Pod, dryRun bool) (bool, error) {
-	if hasEnded(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
+	if podinfo.Ended(pod) || pod.Status.Phase == corev1.PodPending || pod.DeletionTimestamp != nil {
 		return false, nil
 	}
 	budget, err := e.budgetOf(ctx, pod)

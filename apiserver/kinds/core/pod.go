@@ -12,6 +12,7 @@ import (
 	"wherry.dev/wherry/apiserver/check"
 	"wherry.dev/wherry/apiserver/kinds/podspec"
 	"wherry.dev/wherry/apiserver/registry"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 var podKind = registry.Kind[*corev1.Pod]{
@@ -106,17 +107,13 @@ func prepareNewPod(_ context.Context, pod *corev1.Pod) {
 
 // podGracePeriod lets a pod go at once if no node has anything of it to stop.
 func podGracePeriod(pod *corev1.Pod, requested *int64) int64 {
-	if pod.Spec.NodeName == "" || hasEnded(pod) {
+	if pod.Spec.NodeName == "" || podinfo.Ended(pod) {
 		return 0
 	}
 	if requested == nil {
 		return *pod.Spec.TerminationGracePeriodSeconds
 	}
 	return *requested
-}
-
-func hasEnded(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 func podCondition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodCondition {

@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"wherry.dev/wherry/apiserver/kinds/podspec"
 	"wherry.dev/wherry/apiserver/table"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 func podRow(pod *corev1.Pod) table.Row {
@@ -18,7 +18,7 @@ func podRow(pod *corev1.Pod) table.Row {
 	lasting := slices.Clone(pod.Status.ContainerStatuses)
 	total := len(pod.Spec.Containers)
 	for i := range pod.Spec.InitContainers {
-		if c := &pod.Spec.InitContainers[i]; podspec.IsSidecar(c) {
+		if c := &pod.Spec.InitContainers[i]; podinfo.IsSidecar(c) {
 			total++
 			lasting = append(lasting, initStatus(pod, c.Name))
 		}
@@ -48,7 +48,7 @@ func podRow(pod *corev1.Pod) table.Row {
 
 // podSummary is the one word that says most about a pod's state.
 func podSummary(pod *corev1.Pod) string {
-	if pod.DeletionTimestamp != nil && !hasEnded(pod) {
+	if pod.DeletionTimestamp != nil && !podinfo.Ended(pod) {
 		return "Terminating"
 	}
 	if scheduled := podCondition(pod, corev1.PodScheduled); scheduled != nil && scheduled.Reason == corev1.PodReasonSchedulingGated {
@@ -90,7 +90,7 @@ func initProgress(pod *corev1.Pod) string {
 		if ended := status.State.Terminated; ended != nil && ended.ExitCode == 0 {
 			continue
 		}
-		if podspec.IsSidecar(c) && status.Started != nil && *status.Started {
+		if podinfo.IsSidecar(c) && status.Started != nil && *status.Started {
 			continue
 		}
 		if reason := stateReason(status.State); reason != "" && reason != "PodInitializing" {

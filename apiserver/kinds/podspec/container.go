@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"wherry.dev/wherry/apiserver/check"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 // containerRules checks containers against the pod that they are in.
@@ -40,16 +41,11 @@ func validateContainers(f check.Field, spec *corev1.PodSpec) {
 	})
 }
 
-// IsSidecar reports whether an init container runs for as long as its pod.
-func IsSidecar(c *corev1.Container) bool {
-	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
-}
-
 func (r containerRules) initContainer(f check.Field, c *corev1.Container) {
 	r.common(f, c)
 	// Init containers run one at a time, so they do not compete for ports.
 	r.hostPorts(f.At("ports"), c.Ports, sets.New[string]())
-	if IsSidecar(c) {
+	if podinfo.IsSidecar(c) {
 		r.handlers(f, c)
 	} else {
 		forbidHandlers(f, c, "may not be set for init containers without restartPolicy=Always")

@@ -13,18 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"wherry.dev/wherry/controllers/internal/control"
+	"wherry.dev/wherry/internal/podinfo"
 )
 
-// Ended reports whether a pod has run its course.
-func Ended(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
 // Active reports whether a pod runs or is meant to.
-func Active(pod *corev1.Pod) bool { return !Ended(pod) && pod.DeletionTimestamp == nil }
+func Active(pod *corev1.Pod) bool { return !podinfo.Ended(pod) && pod.DeletionTimestamp == nil }
 
 // Terminating reports whether a pod was deleted but may still run.
-func Terminating(pod *corev1.Pod) bool { return !Ended(pod) && pod.DeletionTimestamp != nil }
+func Terminating(pod *corev1.Pod) bool { return !podinfo.Ended(pod) && pod.DeletionTimestamp != nil }
 
 // Condition returns a pod's condition of a type, or the zero one.
 func Condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/yaml"
+
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 // Epoch is the present in tests that do not move the clock.
@@ -80,7 +82,7 @@ func (w *World) Pick(t *rapid.T) *corev1.Pod {
 
 // Advance takes a pod a step on: a new one turns ready, and a deleted one stops and, finalizers allowing, goes.
 func (w *World) Advance(pod *corev1.Pod) {
-	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	ended := podinfo.Ended(pod)
 	switch {
 	case pod.DeletionTimestamp != nil && len(pod.Finalizers) == 0:
 		w.Pods = slices.DeleteFunc(w.Pods, func(other *corev1.Pod) bool { return other == pod })

@@ -53,12 +53,9 @@ var (
 
 func (d direction) name() string { return "policy/" + strings.ToLower(string(d.policyType)) }
 
-// Render returns the rules. Without policies there are none, and packets pay nothing.
+// Render returns the rules.
 func Render(w World) nft.Objects {
 	r := renderer{nft.NewObjects(), w}
-	if len(w.Policies) == 0 {
-		return r.Objects
-	}
 	r.Policies = slices.SortedFunc(slices.Values(w.Policies), func(a, b *networkingv1.NetworkPolicy) int { return strings.Compare(a.Name, b.Name) })
 	r.Chains[allowChain] = nft.Chain{Rules: []nft.Rule{nft.Accept}}
 	known := nft.Join(nft.Established, nft.Accept)

@@ -52,6 +52,14 @@ func (o owner) String() string {
 	}
 }
 
+// A part is a group of rules that is replaced whole.
+type part int
+
+const (
+	nodesPart part = iota
+	policiesPart
+)
+
 // Proxy keeps the table in step with Services and host ports. Its methods may be called concurrently.
 type Proxy struct {
 	opts Options
@@ -62,11 +70,8 @@ type Proxy struct {
 	// served is what the table should hold. For the owners that have changed since the last commit,
 	// committed is what it does hold.
 	served, committed map[owner][]port
-	// nodes and committedNodes are the same for the addresses of the other nodes.
-	nodes, committedNodes []netip.Addr
-	// policies are the rules of NetworkPolicies. committedPolicies is nil unless the table holds others.
-	policies          nft.Objects
-	committedPolicies *nft.Objects
+	// parts and committedParts are the same for the rules that belong to no port.
+	parts, committedParts map[part]nft.Objects
 	// waiting says why each of these Services lacks a frontend.
 	waiting map[types.NamespacedName]string
 	// balanced holds the UIDs of the Services of the built-in load balancer that lack none.
@@ -81,13 +86,15 @@ type Proxy struct {
 func New(opts Options) *Proxy {
 	opts.Address = cmp.Or(opts.Address, anyAddress)
 	return &Proxy{
-		balanced:  map[types.NamespacedName]string{},
-		opts:      opts,
-		claims:    claims{network: opts.Cluster, held: map[frontend]claim{}},
-		health:    map[types.NamespacedName]*healthCheck{},
-		served:    map[owner][]port{},
-		committed: map[owner][]port{},
-		waiting:   map[types.NamespacedName]string{},
+		balanced:       map[types.NamespacedName]string{},
+		opts:           opts,
+		claims:         claims{network: opts.Cluster, held: map[frontend]claim{}},
+		health:         map[types.NamespacedName]*healthCheck{},
+		served:         map[owner][]port{},
+		committed:      map[owner][]port{},
+		parts:          map[part]nft.Objects{},
+		committedParts: map[part]nft.Objects{},
+		waiting:        map[types.NamespacedName]string{},
 	}
 }
 
@@ -132,20 +139,18 @@ func (p *Proxy) SetDNS(server netip.AddrPort) {
 }
 
 // SetNodes lets the nodes at these addresses, and no other machine, reach pods, from the next Sync on.
-func (p *Proxy) SetNodes(addrs []netip.Addr) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.nodes = slices.SortedFunc(slices.Values(addrs), netip.Addr.Compare)
-}
+func (p *Proxy) SetNodes(addrs []netip.Addr) { p.setPart(nodesPart, renderNodes(addrs)) }
 
 // SetPolicies makes these the rules of NetworkPolicies, from the next Sync on.
-func (p *Proxy) SetPolicies(rules nft.Objects) {
+func (p *Proxy) SetPolicies(rules nft.Objects) { p.setPart(policiesPart, rules) }
+
+func (p *Proxy) setPart(name part, rules nft.Objects) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.committedPolicies == nil {
-		p.committedPolicies = new(p.policies)
+	if _, pending := p.committedParts[name]; !pending {
+		p.committedParts[name] = p.parts[name]
 	}
-	p.policies = rules
+	p.parts[name] = rules
 }
 
 // SetHostPorts opens all of a pod's host ports, or none, from the next Sync on. It reports whether
@@ -286,16 +291,11 @@ func (p *Proxy) update() error {
 	}
 	clear(p.committed)
 	before, after := render(p.opts.Cluster, old), render(p.opts.Cluster, want)
-	if !slices.Equal(p.nodes, p.committedNodes) {
-		before.Add(renderNodes(p.committedNodes))
-		after.Add(renderNodes(p.nodes))
-		p.committedNodes = p.nodes
+	for name, rules := range p.committedParts {
+		before.Add(rules)
+		after.Add(p.parts[name])
 	}
-	if p.committedPolicies != nil {
-		before.Add(*p.committedPolicies)
-		after.Add(p.policies)
-		p.committedPolicies = nil
-	}
+	clear(p.committedParts)
 	return p.conn.Update(before, after)
 }
 
@@ -307,9 +307,10 @@ func (p *Proxy) replace() error {
 	}
 	want := render(p.opts.Cluster, slices.Concat(slices.Collect(maps.Values(p.served))...))
 	want.Add(renderBase(p.opts.Cluster))
-	want.Add(renderNodes(p.nodes))
-	want.Add(p.policies)
-	p.committedNodes, p.committedPolicies = p.nodes, nil
+	for _, rules := range p.parts {
+		want.Add(rules)
+	}
+	clear(p.committedParts)
 	if err := conn.Replace(want); err != nil {
 		conn.Close()
 		return err
