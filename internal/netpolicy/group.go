@@ -13,6 +13,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"wherry.dev/wherry/internal/podinfo"
 )
 
 // GroupLabel holds the name of the Group that an EndpointSlice in kube-system lists.
@@ -50,16 +52,7 @@ func Named(port networkingv1.NetworkPolicyPort) (NamedPort, bool) {
 }
 
 // In returns the port's number in a pod, or zero.
-func (p NamedPort) In(pod *corev1.Pod) int32 {
-	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
-		for _, port := range container.Ports {
-			if port.Name == p.Name && port.Protocol == p.Protocol {
-				return port.ContainerPort
-			}
-		}
-	}
-	return 0
-}
+func (p NamedPort) In(pod *corev1.Pod) int32 { return podinfo.NamedPort(pod, p.Name, p.Protocol) }
 
 // A Rule allows traffic in one direction. It has at least one peer: the empty one stands for anyone.
 type Rule struct {
