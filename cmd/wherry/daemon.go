@@ -23,6 +23,11 @@ import (
 // without it loses nothing: every part is built to be killed.
 const stopLimit = 2500 * time.Millisecond
 
+// clusterCommands are those that make a cluster and look after it.
+func clusterCommands() []*cobra.Command {
+	return []*cobra.Command{upCommand(), tokenCommand(), joinCommand()}
+}
+
 // daemon completes a command that runs until a signal, and takes its settings from flags and a file.
 func daemon(cmd *cobra.Command, bind bindFunc, run func(ctx context.Context, c config.Config, args []string, out io.Writer) error) *cobra.Command {
 	var c config.Config

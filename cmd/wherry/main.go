@@ -47,6 +47,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.Flags().StringVar(&showVersion, "version", "", "print the version; --version=raw adds the commit and the state of the tree")
 	root.Flags().Lookup("version").NoOptDefVal = "true"
-	root.AddCommand(upCommand(), tokenCommand(), joinCommand(), kubectlCommand())
+	root.AddCommand(clusterCommands()...)
+	root.AddCommand(kubectlCommand())
 	return root
 }
