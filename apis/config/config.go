@@ -24,6 +24,7 @@ const maxBytes = 1 << 20
 type Config struct {
 	DataDir   string `json:"dataDir"`
 	Verbosity int    `json:"verbosity"`
+	LogFormat string `json:"logFormat"`
 
 	BindAddress netip.Addr `json:"bindAddress"`
 	Port        uint16     `json:"port"`

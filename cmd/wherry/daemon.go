@@ -41,13 +41,17 @@ func daemon(cmd *cobra.Command, bind bindFunc, run func(ctx context.Context, c c
 				return err
 			}
 		}
+		format, err := chooseLogFormat(c.LogFormat, cmd.ErrOrStderr())
+		if err != nil {
+			return err
+		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		context.AfterFunc(ctx, func() {
 			// A second signal ends the process at once.
 			stop()
 			time.AfterFunc(stopLimit, func() { os.Exit(0) })
 		})
-		if err := run(withLogging(ctx, cmd.ErrOrStderr(), c.Verbosity), c, args, cmd.OutOrStdout()); ctx.Err() == nil {
+		if err := run(withLogging(ctx, cmd.ErrOrStderr(), format, c.Verbosity), c, args, cmd.OutOrStdout()); ctx.Err() == nil {
 			return err
 		}
 		return nil

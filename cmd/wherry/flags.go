@@ -48,6 +48,7 @@ func bindJoinFlags(flags *pflag.FlagSet, c *config.Config) {
 func bindHostFlags(flags *pflag.FlagSet, c *config.Config) {
 	flags.StringVar(&c.DataDir, "data-dir", defaultDataDir(), "folder for all of the cluster's data")
 	flags.IntVarP(&c.Verbosity, "verbosity", "v", 0, "0 logs only trouble; each step up to 6 logs more")
+	flags.StringVar(&c.LogFormat, "log-format", "auto", "`format` of the log: console, text or json; auto is console on a terminal, and text elsewhere")
 	flags.Float32Var(&c.KubeAPIQPS, "kube-api-qps", -1, "requests a second for the controllers, and for the agent; -1 leaves it to the server's fair queueing")
 	flags.IntVar(&c.KubeAPIBurst, "kube-api-burst", 100, "requests by which they may briefly exceed --kube-api-qps")
 	flags.StringVar(&c.NodeName, "node-name", "", "`name` of this node (default the host name)")

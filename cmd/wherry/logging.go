@@ -18,12 +18,12 @@ import (
 const maxVerbosity = 6
 
 // withLogging sends every library's log to one place, and returns a context that carries the logger.
-func withLogging(ctx context.Context, out io.Writer, verbosity int) context.Context {
+func withLogging(ctx context.Context, out io.Writer, format logFormat, verbosity int) context.Context {
 	if verbosity == 0 {
 		out = untilStopping{out, ctx}
 	}
 	// The libraries are talkative at level 0, so that is the first step up.
-	handler := slog.NewTextHandler(out, &slog.HandlerOptions{Level: slog.Level(1 - min(verbosity, maxVerbosity))})
+	handler := format(out, slog.Level(1-min(verbosity, maxVerbosity)))
 	logger := logr.FromSlogHandler(calmHandler{handler})
 	klog.SetLoggerWithOptions(logger, klog.ContextualLogger(true))
 	ctrllog.SetLogger(logger)
