@@ -202,7 +202,7 @@ func TestHostPorts(t *testing.T) {
 	for want, port := range map[string]network.HostPort{
 		"in use on the host":          {HostPort: 2222},
 		"in use by a pod":             {HostPort: 80},
-		"loopback":                    {HostPort: 82, HostIP: netip.MustParseAddr("127.0.0.1")},
+		"SCTP on loopback":            {Protocol: corev1.ProtocolSCTP, HostPort: 82, HostIP: netip.MustParseAddr("127.0.0.1")},
 		"not an address of this node": {HostPort: 82, HostIP: netip.MustParseAddr(outsideIP)},
 	} {
 		port.ContainerPort = 8080

@@ -20,6 +20,7 @@ const (
 	byNamespace = "catalog/namespace"
 	byAddress   = "catalog/address"
 	byService   = "catalog/service"
+	byAlias     = "catalog/alias"
 )
 
 // Catalog reads from informers. What it returns is shared, and must not be changed.
@@ -38,6 +39,7 @@ func New(services, endpointSlices cache.SharedIndexInformer, notify func()) (*Ca
 	err := errors.Join(
 		services.AddIndexers(cache.Indexers{
 			byNamespace: cache.MetaNamespaceIndexFunc,
+			byAlias:     index(aliases),
 			byAddress:   index(func(s *corev1.Service) []string { return []string{s.Spec.ClusterIP} }),
 		}),
 		endpointSlices.AddIndexers(cache.Indexers{

@@ -35,7 +35,9 @@ func fixture(t testing.TB, upstream ...netip.AddrPort) responder {
 		"alias":  {Type: corev1.ServiceTypeExternalName, ExternalName: "web.shop.svc.cluster.local"},
 		"circle": {Type: corev1.ServiceTypeExternalName, ExternalName: "circle.shop.svc.cluster.local"},
 	} {
-		_ = services.GetIndexer().Add(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Spec: spec})
+		_ = services.GetIndexer().Add(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Annotations: map[string]string{
+			cluster.AliasesAnnotation: map[string]string{"web": "both,db", "db": "both,my_db,sql.internal"}[name],
+		}}, Spec: spec})
 	}
 	endpoints := map[string][]discoveryv1.Endpoint{"db": {
 		{Addresses: []string{"10.52.0.2"}, Hostname: ptr.To("db-0")},
@@ -86,6 +88,10 @@ var records = map[string]string{
 	"A db-0.db.~":                        "10.52.0.2",
 	"A 10-52-0-3.db.~":                   "10.52.0.3",
 	"A db-2.db.~":                        "NXDOMAIN",
+	"A My_db.~":                          "10.52.0.2, 10.52.0.3",
+	"A sql.internal.~":                   "10.52.0.2, 10.52.0.3",
+	"A both.~":                           "10.52.0.2, 10.52.0.3, 10.53.0.20",
+	"A my_db.other.svc.cluster.local.":   "NXDOMAIN",
 	"A empty.~":                          "NXDOMAIN",
 	"SRV _sql._tcp.db.~":                 "0 100 5432 10-52-0-3.db.~, 0 100 5432 db-0.db.~",
 	"SRV db.~":                           "0 100 5432 10-52-0-3.db.~, 0 100 5432 db-0.db.~",

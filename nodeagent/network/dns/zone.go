@@ -58,7 +58,9 @@ func (z zone) find(name string) (n node, apex string) {
 	case slices.Equal(labels, []string{"dns-version"}):
 		n = holding([]dns.RR{&dns.TXT{Hdr: header(name, dns.TypeTXT), Txt: []string{schemaVersion}}})
 	case labels[0] == "svc":
-		n = z.findService(name, labels[1:])
+		if n = z.findService(name, labels[1:]); !n.exists {
+			n = z.findAlias(name, labels[1:])
+		}
 	case labels[0] == "pod":
 		n = z.findPod(name, labels[1:])
 	}

@@ -22,6 +22,7 @@ type claims struct {
 type claim struct {
 	owner  owner
 	socket *os.File // nil if there is nothing to bind
+	relay  *relay   // nil unless the frontend is a host port that covers loopback
 }
 
 // take returns the ports with only those frontends that the owner now holds, and why it lacks the rest.
@@ -42,7 +43,11 @@ func (c claims) take(o owner, old, want []port) (granted []port, refusals []erro
 	for _, p := range want {
 		p.Frontends = maps.Clone(p.Frontends)
 		for f, d := range p.Frontends {
-			if err := c.acquire(o, f, d); err != nil {
+			err := c.acquire(o, f, d)
+			if err == nil && servesLoopback(f, d) {
+				err = c.relayTo(f, p.Endpoints[0].Addr)
+			}
+			if err != nil {
 				refusals = append(refusals, err)
 				delete(p.Frontends, f)
 			}
@@ -84,6 +89,9 @@ func (c claims) acquire(o owner, f frontend, d door) error {
 }
 
 func (c claims) release(f frontend) {
+	if relay := c.held[f].relay; relay != nil {
+		relay.close()
+	}
 	if socket := c.held[f].socket; socket != nil {
 		_ = socket.Close()
 	}

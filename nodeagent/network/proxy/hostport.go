@@ -31,8 +31,10 @@ func (h HostPort) port(link string, pod netip.Addr) (port, error) {
 		return port{}, fmt.Errorf("hostPort %d has the unknown protocol %q", h.HostPort, protocol)
 	case h.HostPort == 0 || h.ContainerPort == 0:
 		return port{}, fmt.Errorf("hostPort %d and containerPort %d must both be above 0", h.HostPort, h.ContainerPort)
-	case !addr.Is4() || addr != anyAddress && !addr.IsGlobalUnicast():
-		return port{}, fmt.Errorf("hostIP %s is not supported: use an IPv4 address of the node other than loopback", addr)
+	case !addr.Is4() || addr != anyAddress && !addr.IsGlobalUnicast() && !addr.IsLoopback():
+		return port{}, fmt.Errorf("hostIP %s is not supported: use an IPv4 address of the node", addr)
+	case addr.IsLoopback() && protocol == corev1.ProtocolSCTP:
+		return port{}, fmt.Errorf("hostPort %d cannot serve SCTP on loopback", h.HostPort)
 	}
 	return port{
 		Name:      fmt.Sprintf("%s/%s/%s/%d/%d", link, protocol, addr, h.HostPort, h.ContainerPort),

@@ -117,7 +117,10 @@ func render(network cluster.Network, ports []port) nft.Objects {
 			if key.Addr == anyAddress {
 				key.Map, key.Addr = portMap, netip.Addr{}
 			}
-			o.Targets[key] = r.entrance(d)
+			// Loopback is a relay's to serve. The chain is still made, as the record that the next agent reads.
+			if entrance := r.entrance(d); d != hostPort || !key.Addr.IsLoopback() {
+				o.Targets[key] = entrance
+			}
 		}
 	}
 	return o
