@@ -2,12 +2,14 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"wherry.dev/wherry/cmd/wherry/terminal"
 	"wherry.dev/wherry/internal/version"
 )
 
@@ -16,10 +18,23 @@ func main() {
 		runKubectl(os.Args[1:])
 		return
 	}
-	if err := rootCommand().Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "wherry:", strings.ReplaceAll(err.Error(), "\n", "; "))
-		os.Exit(1)
+	cmd, err := rootCommand().ExecuteC()
+	if err == nil {
+		return
 	}
+	if !errors.Is(err, errReported) {
+		// A service manager shows the last line of a daemon, while a Compose project may have a list of faults.
+		separator := "; "
+		if cmd.HasParent() && cmd.Parent().Name() == "compose" {
+			separator = "\n"
+		}
+		lines := strings.Split(err.Error(), "\n")
+		for i := range lines {
+			lines[i] = terminal.Escape(lines[i])
+		}
+		fmt.Fprintln(os.Stderr, "wherry:", strings.Join(lines, separator))
+	}
+	os.Exit(1)
 }
 
 func rootCommand() *cobra.Command {
@@ -27,7 +42,7 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "wherry",
 		Short:         "Kubernetes for the Docker hosts you already have",
-		Example:       "  sudo wherry up",
+		Example:       "  sudo wherry up\n  wherry compose up\n  wherry why deployment/web\n  source <(wherry completion bash)",
 		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
 		SilenceErrors: true,
@@ -48,6 +63,6 @@ func rootCommand() *cobra.Command {
 	root.Flags().StringVar(&showVersion, "version", "", "print the version; --version=raw adds the commit and the state of the tree")
 	root.Flags().Lookup("version").NoOptDefVal = "true"
 	root.AddCommand(clusterCommands()...)
-	root.AddCommand(kubectlCommand())
+	root.AddCommand(composeCommand(), whyCommand(), kubectlCommand())
 	return root
 }
