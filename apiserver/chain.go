@@ -120,6 +120,7 @@ func (s *Server) builtInServer(c *config, next genericapiserver.DelegationTarget
 		server.Handler.NonGoRestfulMux.Handle(path, handler)
 	}
 	server.Handler.NonGoRestfulMux.UnlistedHandle(join.Path, s.desk)
+	server.Handler.NonGoRestfulMux.UnlistedHandleFunc(ProbePath, s.serveProbe)
 	return server, served, nil
 }
 

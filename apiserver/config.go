@@ -53,8 +53,9 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 	c.SkipOpenAPIInstallation = true
 	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "proxy", "log", "portforward"))
 	c.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
-		return genericapiserver.DefaultBuildHandlerChain(limitBodies(api, c), c)
+		return genericapiserver.DefaultBuildHandlerChain(limitBodies(obeyFences(api), c), c)
 	}
+	c.AddReadyzChecks(s.storeCheck())
 	c.ShutdownWatchTerminationGracePeriod = 500 * time.Millisecond
 	c.LoopbackClientConfig = &rest.Config{
 		Host: s.opts.LocalURL, BearerToken: rand.Text(), TLSClientConfig: rest.TLSClientConfig{CAData: s.opts.CA},
@@ -102,7 +103,7 @@ func (s *Server) configureAccess(ctx context.Context, c *config, client kubernet
 	if err != nil {
 		return err
 	}
-	s.desk = &enroll.Desk{Registry: s.registry, Authority: s.opts.Authority, Network: s.opts.Network, OwnNode: s.opts.OwnNode}
+	s.desk = &enroll.Desk{Registry: s.registry, Authority: s.opts.Authority, Network: s.opts.Network, Addresses: s.opts.Addresses, Servers: s.opts.Servers}
 	if s.desk.Tokens, err = join.NewTokens(c.LoopbackClientConfig); err != nil {
 		return err
 	}

@@ -34,11 +34,14 @@ type CertFiles struct{ Cert, Key string }
 // Options configure a server.
 type Options struct {
 	Etcd *clientv3.Client
+	// StoreDir is the folder of an embedded store, whose disk the server keeps from filling.
+	StoreDir string
 	// ID tells this server from the others of its cluster, and lasts across restarts.
 	ID      string
 	Network cluster.Network
-	// OwnNode is the node on this host, if there is one.
-	OwnNode string
+	// Addresses are the further hosts and ports at which nodes may find the API.
+	Addresses []string
+	Servers   enroll.Servers
 
 	Listener net.Listener
 	// Address is where pods and other hosts reach the listener.
@@ -81,7 +84,7 @@ type Server struct {
 
 // New assembles a server and puts the cluster's system objects into the store.
 func New(ctx context.Context, opts Options) (*Server, error) {
-	backend, err := store.NewBackend(opts.Etcd, opts.EncryptionKeys)
+	backend, err := store.NewBackend(opts.Etcd, opts.StoreDir, opts.EncryptionKeys)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +95,7 @@ func New(ctx context.Context, opts Options) (*Server, error) {
 	}
 	s.keeper = &bootstrap.Keeper{
 		Registry: s.registry, Network: opts.Network, ClientCA: opts.CA, FrontProxy: opts.FrontProxy,
-		Address: netip.AddrPortFrom(opts.Address, opts.Listener.Addr().(*net.TCPAddr).AddrPort().Port()),
+		Port: opts.Listener.Addr().(*net.TCPAddr).AddrPort().Port(),
 	}
 	if err := s.keeper.Watch(s.informers); err != nil {
 		return nil, err

@@ -417,4 +417,3 @@ metadata:
 roleRef: {kind: ClusterRole, name: "wherry:join"}
 subjects:
 - {kind: Group, name: "wherry:joining"}
-- {kind: Group, name: "system:nodes"}

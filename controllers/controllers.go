@@ -40,9 +40,10 @@ type Options struct {
 	Network cluster.Network
 	// LoadBalancer has the nodes serve Services of that type.
 	LoadBalancer bool
-	// Ingress keeps the built-in IngressClass, which ServerNode serves by default.
-	Ingress    bool
-	ServerNode string
+	// Ingress keeps the built-in IngressClass.
+	Ingress bool
+	// IsDead probes the host of a silent node.
+	IsDead node.Prober
 	// Authority signs approved certificate requests, and IssueToken the tokens in Secrets.
 	Authority  pki.Authority
 	IssueToken tokensecret.IssueFunc
@@ -72,11 +73,11 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	endpoints.Add(m)
 	networkpolicy.Add(m, opts.Network.DNSAddr())
 	loadbalancer.Add(m, opts.LoadBalancer)
-	ingress.Add(m, opts.Ingress, opts.ServerNode)
+	ingress.Add(m, opts.Ingress)
 	volume.Add(m)
 
 	node.AddRanges(m, opts.Network.PodCIDR)
-	node.AddLifecycle(m)
+	node.AddLifecycle(m, opts.IsDead)
 	node.AddEviction(m)
 
 	namespace.AddContents(m)

@@ -11,11 +11,15 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 
 	"wherry.dev/wherry/apiserver"
 	"wherry.dev/wherry/internal/atomicfile"
 	"wherry.dev/wherry/internal/pki"
+	"wherry.dev/wherry/internal/wake"
 )
+
+const certificatesFolder = "certificates"
 
 // renewalCheck is short so that a clock which jumps, or a host which slept, is noticed.
 const renewalCheck = time.Minute
@@ -23,10 +27,17 @@ const renewalCheck = time.Minute
 // certificates issues the certificates of this host's parts, at each start and again as they age. Each
 // goes in one file with its key, so the two cannot be read out of step. Their users reload the files.
 type certificates struct {
-	dir string
+	dir   string
+	clock clock.WithTicker
+	// renewed is raised after each renewal.
+	renewed wake.Signal
 
 	mu     sync.Mutex
 	leaves []leaf
+}
+
+func newCertificates(dir string) *certificates {
+	return &certificates{dir: dir, clock: clock.RealClock{}, renewed: wake.New()}
 }
 
 type leaf struct {
@@ -61,22 +72,23 @@ func (l leaf) write() error {
 // run renews the certificates until ctx ends.
 func (c *certificates) run(ctx context.Context) {
 	// Round(0) compares by the wall clock, which is what certificates go by.
-	issued := time.Now().Round(0)
-	ticker := time.NewTicker(renewalCheck)
+	expiry := c.clock.Now().Round(0).Add(pki.Lifetime)
+	ticker := c.clock.NewTicker(renewalCheck)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case now := <-ticker.C:
-			if age := now.Sub(issued); age >= 0 && age < pki.RenewAfter {
+		case now := <-ticker.C():
+			if !pki.IsDue(expiry, now) {
 				continue
 			}
 			if err := c.renew(); err != nil {
 				klog.FromContext(ctx).Error(err, "Cannot renew the certificates")
 				continue
 			}
-			issued = now.Round(0)
+			expiry = now.Round(0).Add(pki.Lifetime)
+			c.renewed.Raise()
 		}
 	}
 }

@@ -1,9 +1,8 @@
 // Package controlplane assembles the store, the API server and the controllers, and starts and stops
-// them in order. It owns the cluster's keys and certificates.
+// them in order. It owns the cluster's keys and certificates, its set of servers, and its backups.
 package controlplane
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,17 +11,26 @@ import (
 	"slices"
 	"sync"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"wherry.dev/wherry/apiserver"
 	"wherry.dev/wherry/apiserver/bootstrap"
-	"wherry.dev/wherry/controllers"
+	"wherry.dev/wherry/apiserver/store"
+	"wherry.dev/wherry/controlplane/etcd"
+	"wherry.dev/wherry/controlplane/roster"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/datadir"
+	"wherry.dev/wherry/internal/join"
 	"wherry.dev/wherry/internal/pki"
 )
 
 // A NetworkFunc chooses the addressing of a new cluster, when existing is nil. For a cluster that
 // exists it can only object.
 type NetworkFunc func(existing *cluster.Network) (cluster.Network, error)
+
+// A JoinFunc asks a cluster to admit a server.
+type JoinFunc func(context.Context, join.Server) (*join.ServerGrant, error)
 
 // Options configure a control plane.
 type Options struct {
@@ -32,10 +40,23 @@ type Options struct {
 	// Address is where pods and other hosts reach the listener.
 	Address netip.Addr
 	// Names are further host names and addresses by which clients reach it.
-	Names   []string
-	Network NetworkFunc
-	// NodeName is that of the agent on this host, if there is one.
+	Names []string
+	// Reserved is the host and port of an address that leads to the API whichever servers there are, if it has one.
+	Reserved string
+	Network  NetworkFunc
+	// NodeName names the server, and Agent says that it is a node too.
 	NodeName string
+	Agent    bool
+
+	// Join, if set, gets a server that has no cluster yet into another's.
+	Join JoinFunc
+	// PeerPort is where other servers reach the embedded store.
+	PeerPort uint16
+	// Etcd, if it has servers, takes the place of that.
+	Etcd etcd.External
+
+	// Upkeep turns on snapshots, and the socket through which backups are made and servers removed.
+	Upkeep bool
 
 	// ClientQPS and ClientBurst limit the controllers and the local agent. A negative rate is no limit.
 	ClientQPS   float32
@@ -64,10 +85,21 @@ type ControlPlane struct {
 	ca           pki.Authority
 	certificates *certificates
 
+	client *clientv3.Client
+	// member is nil with an external store.
+	member *etcd.Member
+	roster *roster.Roster
+	server *apiserver.Server
+	// started is closed once roster and server may be used by any goroutine.
+	started chan struct{}
+
+	saving, admitting sync.Mutex
+
 	// stops holds, in the order of starting, what Stop undoes.
-	stops   []func()
-	failed  chan error
-	working chan struct{}
+	stops       []func()
+	failed      chan error
+	working     chan struct{}
+	markWorking func()
 }
 
 // Start returns once the API answers. ctx bounds only the start, and carries the logger.
@@ -75,15 +107,24 @@ func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
 	c := newControlPlane(opts)
 	if err := c.start(ctx); err != nil {
 		c.Stop()
-		return nil, err
+		return nil, explain(err)
 	}
 	return c, nil
 }
 
+// explain gives the remedy for an error that two parts can be the first to meet.
+func explain(err error) error {
+	if errors.Is(err, etcd.ErrRemoved) || errors.Is(err, roster.ErrRemoved) {
+		return errors.New("this server was removed from its cluster: to use the host again, run wherry reset, and join")
+	}
+	return err
+}
+
 func newControlPlane(opts Options) *ControlPlane {
+	working := make(chan struct{})
 	return &ControlPlane{
-		opts: opts, url: localURL(opts.Listener), certificates: &certificates{dir: opts.Dir.Path("certificates")},
-		failed: make(chan error, 1), working: make(chan struct{}),
+		opts: opts, url: localURL(opts.Listener), certificates: newCertificates(opts.Dir.Path(certificatesFolder)),
+		failed: make(chan error, 1), started: make(chan struct{}), working: working, markWorking: sync.OnceFunc(func() { close(working) }),
 		stops: []func(){func() { _ = opts.Listener.Close() }}, // The server may have closed it.
 	}
 }
@@ -91,7 +132,7 @@ func newControlPlane(opts Options) *ControlPlane {
 // Network is the cluster's addressing.
 func (c *ControlPlane) Network() cluster.Network { return c.identity.Network }
 
-// Working is closed once the controllers are at work.
+// Working is closed once the controllers are at work, here or on another server.
 func (c *ControlPlane) Working() <-chan struct{} { return c.working }
 
 // Failed delivers the error of a part that ended by itself.
@@ -112,7 +153,7 @@ func (c *ControlPlane) spawn(ctx context.Context, name string, run func(context.
 	running.Go(func() {
 		if err := run(ctx); err != nil && ctx.Err() == nil {
 			select {
-			case c.failed <- fmt.Errorf("%s: %w", name, err):
+			case c.failed <- explain(fmt.Errorf("%s: %w", name, err)):
 			default:
 			}
 		}
@@ -123,123 +164,123 @@ func (c *ControlPlane) spawn(ctx context.Context, name string, run func(context.
 	})
 }
 
-func (c *ControlPlane) start(ctx context.Context) (err error) {
-	if c.identity, err = loadIdentity(c.opts.Dir, c.opts.Network); err != nil {
+func (c *ControlPlane) start(ctx context.Context) error {
+	members, err := c.establish(ctx)
+	if err != nil {
 		return err
 	}
 	if c.ca, err = pki.LoadAuthority(c.identity.CA); err != nil {
 		return err
 	}
-	store, err := c.startStore(ctx)
-	if err != nil {
+	isNew := !c.identity.HasStore
+	if err := c.openStore(ctx, members); err != nil {
 		return err
 	}
-	server, err := c.startServer(ctx, store)
-	if err != nil {
+	// A backup can be made from here on, also by a server that waits in vain for the others.
+	if err := c.startUpkeep(ctx, isNew); err != nil {
 		return err
 	}
-	c.spawn(ctx, "certificates", func(ctx context.Context) error {
-		c.certificates.run(ctx)
-		return nil
-	})
-	if c.opts.NoControllers {
-		close(c.working)
-		return nil
+	if err := c.awaitStore(ctx); err != nil {
+		return err
 	}
+	if err := c.enter(ctx); err != nil {
+		return err
+	}
+	if c.opts.RotateEncryptionKey {
+		if err := c.beginRotation(); err != nil {
+			return err
+		}
+	}
+	if err := c.startServer(ctx); err != nil {
+		return err
+	}
+	close(c.started)
 	config, err := c.lastingConfig("controllers", cluster.ControllersUser)
 	if err != nil {
 		return err
 	}
-	c.spawn(ctx, "controllers", func(ctx context.Context) error {
-		return controllers.Run(ctx, config, controllers.Options{
-			Network: c.Network(), Authority: c.ca, IssueToken: server.Issuer().IssueLasting,
-			LoadBalancer: c.opts.LoadBalancer, Ingress: c.opts.Ingress, ServerNode: c.opts.NodeName, OnReady: func() { close(c.working) },
-		})
-	})
+	c.spawn(ctx, "certificates", func(ctx context.Context) error { c.certificates.run(ctx); return nil })
+	c.spawn(ctx, "roster", c.roster.Run)
+	c.spawn(ctx, "leadership", func(ctx context.Context) error { c.takeTurns(ctx, config); return nil })
 	return nil
 }
 
-func (c *ControlPlane) startStore(ctx context.Context) (*etcd, error) {
-	dir := c.opts.Dir
-	if c.identity.HasStore && !storeExists(dir) {
-		// With an empty store in its place, the agents would remove every pod.
-		return nil, fmt.Errorf("the store in %s is missing: restore a copy of the data folder", dir.Path(etcdFolder))
-	}
-	store, err := startEtcd(ctx, dir, cmp.Or(c.opts.storeQuota, storeQuota))
-	if err != nil {
-		return nil, err
-	}
-	c.stops = append(c.stops, store.stop)
-	c.spawn(ctx, "store", func(ctx context.Context) error {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-store.Server.StopNotify():
-			return errors.New("it stopped by itself")
-		}
-	})
-	// The server may have to write in order to start.
-	store.reclaim(ctx)
-	c.spawn(ctx, "store space", func(ctx context.Context) error {
-		store.keepWritable(ctx)
-		return nil
-	})
-	if c.identity.HasStore && !c.opts.RotateEncryptionKey {
-		return store, nil
-	}
-	if c.opts.RotateEncryptionKey {
-		// Once begun, a rotation has to end before any server starts.
-		if store.spaceAlarm() != nil {
-			return nil, errors.New("the store is too full to encrypt Secrets anew: start without rotating the key, and delete objects")
-		}
-		c.identity.EncryptionKeys = slices.Insert(c.identity.EncryptionKeys, 0, newEncryptionKey())
-	}
-	c.identity.HasStore = true
-	return store, c.identity.save(dir)
+func (c *ControlPlane) api() netip.AddrPort {
+	return netip.AddrPortFrom(c.opts.Address, localAddress(c.opts.Listener).Port())
 }
 
-func (c *ControlPlane) startServer(ctx context.Context, store *etcd) (*apiserver.Server, error) {
-	opts, err := c.serverOptions(store)
+func (c *ControlPlane) enter(ctx context.Context) error {
+	self := roster.Record{ID: c.identity.ServerID, Name: c.opts.NodeName, API: c.api(), Peer: c.peer()}
+	c.roster = roster.New(c.client, self, c.member == nil || !c.member.Alone())
+	// Only a server that runs lets users delete what fills the store. The roster goes on trying.
+	if err := c.roster.Enter(ctx); err != nil && !errors.Is(err, rpctypes.ErrNoSpace) {
+		return err
+	}
+	return nil
+}
+
+func (c *ControlPlane) startServer(ctx context.Context) error {
+	opts, err := c.serverOptions()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	// The server keeps this context for fetching the keys of OIDC issuers.
 	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
 	c.stops = append(c.stops, end)
-	server, err := apiserver.New(lifetime, opts)
-	if err != nil {
-		return nil, err
+	if c.server, err = apiserver.New(lifetime, opts); err != nil {
+		return err
 	}
 	// An older key is left by a rotation: this one, or one that a crash cut short.
 	if len(c.identity.EncryptionKeys) > 1 {
-		if err := server.Reencrypt(ctx); err != nil {
-			return nil, fmt.Errorf("encrypting Secrets with the new key: %w", err)
+		if err := c.server.Reencrypt(ctx); err != nil {
+			return fmt.Errorf("encrypting Secrets with the new key: %w", err)
 		}
-		c.identity.EncryptionKeys = c.identity.EncryptionKeys[:1]
-		if err := c.identity.save(c.opts.Dir); err != nil {
-			return nil, err
+		if err := c.change(func(id *identity) { id.EncryptionKeys = id.EncryptionKeys[:1] }); err != nil {
+			return err
 		}
 	}
-	c.spawn(ctx, "API server", server.Run)
+	if err := c.settle(ctx); err != nil && !store.IsFull(err) {
+		return err
+	}
+	c.spawn(ctx, "API server", c.server.Run)
 	select {
-	case <-server.Ready():
-		return server, nil
+	case <-c.server.Ready():
+		return nil
 	case err := <-c.failed:
-		return nil, err
+		return err
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
 	}
 }
 
-func (c *ControlPlane) serverOptions(store *etcd) (apiserver.Options, error) {
+// settle brings what the store says of this host up to date.
+func (c *ControlPlane) settle(ctx context.Context) error {
+	id, name := c.identity, c.opts.NodeName
+	if c.opts.Agent {
+		if err := c.server.Settle(ctx, bootstrap.Host{Node: name, FormerNode: id.Node, Volumes: c.opts.Dir.Path(datadir.VolumesFolder)}); err != nil {
+			return err
+		}
+	} else if id.Node != "" {
+		// The Node and its pods wait for a start with an agent.
+		return nil
+	}
+	if id.Node == name && !id.Restored {
+		return nil
+	}
+	return c.change(func(id *identity) { id.Node, id.Restored = name, false })
+}
+
+func (c *ControlPlane) serverOptions() (apiserver.Options, error) {
 	id := c.identity
 	opts := apiserver.Options{
-		Etcd: store.client, ID: id.ServerID, Network: id.Network,
-		Listener: c.opts.Listener, Address: c.opts.Address, LocalURL: c.url,
-		OwnNode: c.opts.NodeName, Authority: c.ca,
+		Etcd: c.client, ID: id.ServerID, Network: id.Network, Servers: servers{c},
+		Listener: c.opts.Listener, Address: c.opts.Address, LocalURL: c.url, Authority: c.ca,
 		CA: id.CA.Cert, FrontProxy: bootstrap.FrontProxy{CA: id.FrontProxyCA.Cert, User: frontProxyUser},
 		TokenKey: id.TokenKey, EncryptionKeys: id.EncryptionKeys,
 		AuthenticationConfig: c.opts.AuthenticationConfig, AuditPolicy: c.opts.AuditPolicy, AuditLog: c.opts.AuditLog,
+	}
+	if c.member != nil {
+		opts.StoreDir = c.opts.Dir.Path(etcdFolder)
 	}
 	frontProxyCA, err := pki.LoadAuthority(id.FrontProxyCA)
 	if err != nil {
@@ -247,8 +288,11 @@ func (c *ControlPlane) serverOptions(store *etcd) (apiserver.Options, error) {
 	}
 	names := append([]string{
 		"localhost", "127.0.0.1", localAddress(c.opts.Listener).Addr().String(), c.opts.Address.String(), id.Network.APIAddr().String(),
-		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + id.Network.Domain,
+		cluster.APIService, "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + id.Network.Domain,
 	}, c.opts.Names...)
+	if host, _, err := net.SplitHostPort(c.opts.Reserved); err == nil {
+		names, opts.Addresses = append(names, host), []string{c.opts.Reserved}
+	}
 	var errs [3]error
 	opts.Serving, errs[0] = c.certificates.issue("server", c.ca, pki.Server("wherry", names...))
 	opts.AgentClient, errs[1] = c.certificates.issue("agent-client", c.ca, pki.Client(cluster.APIServerUser))

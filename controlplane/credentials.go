@@ -26,6 +26,9 @@ func (c *ControlPlane) ConfigFor(name string, groups ...string) (*rest.Config, e
 // AdminConfig is ConfigFor the cluster's administrator.
 func (c *ControlPlane) AdminConfig() (*rest.Config, error) { return c.ConfigFor(adminUser, adminGroup) }
 
+// Renewed says that the server has replaced its certificates, and that saved ones from ConfigFor are as old.
+func (c *ControlPlane) Renewed() <-chan struct{} { return c.certificates.renewed }
+
 // lastingConfig is for a part of this process. Its certificate is renewed.
 func (c *ControlPlane) lastingConfig(file, name string, groups ...string) (*rest.Config, error) {
 	files, err := c.certificates.issue(file, c.ca, pki.Client(name, groups...))

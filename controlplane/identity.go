@@ -10,63 +10,82 @@ import (
 	"strings"
 
 	"wherry.dev/wherry/apiserver/store"
+	"wherry.dev/wherry/controlplane/etcd"
 	"wherry.dev/wherry/internal/atomicfile"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/datadir"
 	"wherry.dev/wherry/internal/pki"
 )
 
-// identity is all that a server cannot make again, apart from the store. It is one file so that it is
-// always written whole.
-type identity struct {
-	ServerID string          `json:"serverID"`
-	Network  cluster.Network `json:"network"`
+// keys are what all servers of a cluster have in common, apart from the store.
+type keys struct {
+	Network cluster.Network `json:"network"`
 
 	CA             pki.KeyPair           `json:"ca"`
 	FrontProxyCA   pki.KeyPair           `json:"frontProxyCA"`
+	EtcdCA         pki.KeyPair           `json:"etcdCA,omitzero"`
 	TokenKey       []byte                `json:"tokenKey"`
 	EncryptionKeys []store.EncryptionKey `json:"encryptionKeys"`
+}
+
+// identity is all that a server cannot make again, apart from the store. It is one file so that it is
+// always written whole.
+type identity struct {
+	ServerID string `json:"serverID"`
+	keys
 
 	// HasStore is set once the store exists. From then on, finding none is damage and not a first start.
 	HasStore bool `json:"hasStore"`
+	// External says that the store is the user's own etcd, and Shared that other servers have had members of it.
+	External bool `json:"external,omitempty"`
+	Shared   bool `json:"shared,omitempty"`
+
+	// Node is this host's name in the store. After a restore it is that of the host which the backup came from.
+	Node     string `json:"node,omitempty"`
+	Restored bool   `json:"restored,omitempty"`
+	// Build is the version of Wherry that last ran.
+	Build string `json:"build,omitempty"`
 }
 
-// loadIdentity reads the server's identity, or makes one on the first start.
-func loadIdentity(dir *datadir.Dir, network NetworkFunc) (*identity, error) {
+// readIdentity returns nil for a folder that has no server.
+func readIdentity(dir *datadir.Dir) (*identity, error) {
 	data, err := os.ReadFile(dir.Path(datadir.ServerFile))
-	if errors.Is(err, fs.ErrNotExist) && !storeExists(dir) {
-		return newIdentity(dir, network)
+	if errors.Is(err, fs.ErrNotExist) && !etcd.Exists(dir.Path(etcdFolder)) {
+		return nil, nil
 	}
 	id := &identity{}
 	if err == nil {
 		err = json.Unmarshal(data, id)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the cluster's keys (%w): restore %s from a copy of the data folder", err, dir.Path(datadir.ServerFile))
+		return nil, fmt.Errorf("cannot read the cluster's keys (%w): %s", err, restoreAdvice(dir))
 	}
-	_, err = network(&id.Network)
-	return id, err
+	return id, nil
 }
 
-func newIdentity(dir *datadir.Dir, network NetworkFunc) (*identity, error) {
-	id := &identity{ServerID: newName(), EncryptionKeys: []store.EncryptionKey{newEncryptionKey()}}
-	var err error
-	if id.Network, err = network(nil); err != nil {
-		return nil, err
+// Stored returns the node name and the CA certificate of the server in a data folder. Both are empty if there is
+// none, and the name is if the server is free to take its host's.
+func Stored(dir *datadir.Dir) (node string, ca []byte, _ error) {
+	id, err := readIdentity(dir)
+	switch {
+	case id == nil:
+		return "", nil, err
+	case id.Restored:
+		return "", id.CA.Cert, nil
 	}
-	if err := id.Network.Validate(); err != nil {
-		return nil, err
+	return id.Node, id.CA.Cert, nil
+}
+
+func newKeys(network NetworkFunc) (k keys, err error) {
+	if k.Network, err = network(nil); err != nil {
+		return k, err
 	}
-	if id.CA, err = pki.NewRoot("wherry-ca"); err != nil {
-		return nil, err
-	}
-	if id.FrontProxyCA, err = pki.NewRoot("wherry-front-proxy-ca"); err != nil {
-		return nil, err
-	}
-	if _, id.TokenKey, err = pki.NewKey(); err != nil {
-		return nil, err
-	}
-	return id, id.save(dir)
+	var errs [3]error
+	k.CA, errs[0] = pki.NewRoot("wherry-ca")
+	k.FrontProxyCA, errs[1] = pki.NewRoot("wherry-front-proxy-ca")
+	_, k.TokenKey, errs[2] = pki.NewKey()
+	k.EncryptionKeys = []store.EncryptionKey{newEncryptionKey()}
+	return k, errors.Join(append(errs[:], k.Network.Validate())...)
 }
 
 func (id *identity) save(dir *datadir.Dir) error {
@@ -78,6 +97,14 @@ func (id *identity) save(dir *datadir.Dir) error {
 		return fmt.Errorf("saving the cluster's keys: %w", err)
 	}
 	return nil
+}
+
+// change edits the identity and saves it.
+func (c *ControlPlane) change(edit func(*identity)) error {
+	c.saving.Lock()
+	defer c.saving.Unlock()
+	edit(c.identity)
+	return c.identity.save(c.opts.Dir)
 }
 
 func newName() string { return strings.ToLower(rand.Text()[:10]) }

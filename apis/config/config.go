@@ -29,6 +29,13 @@ type Config struct {
 	BindAddress netip.Addr `json:"bindAddress"`
 	Port        uint16     `json:"port"`
 	TLSSANs     []string   `json:"tlsSan"`
+	APIAddress  string     `json:"apiAddress"`
+
+	PeerPort     uint16   `json:"peerPort"`
+	EtcdServers  []string `json:"etcdServers"`
+	EtcdCAFile   string   `json:"etcdCafile"`
+	EtcdCertFile string   `json:"etcdCertfile"`
+	EtcdKeyFile  string   `json:"etcdKeyfile"`
 
 	PodCIDR       netip.Prefix `json:"podCidr"`
 	ServiceCIDR   netip.Prefix `json:"serviceCidr"`
@@ -45,7 +52,8 @@ type Config struct {
 	NoLoadBalancer bool `json:"noLoadBalancer"`
 	NoIngress      bool `json:"noIngress"`
 
-	Token string `json:"token"`
+	Token        string `json:"token"`
+	ControlPlane bool   `json:"controlPlane"`
 
 	NoAgent              bool              `json:"noAgent"`
 	NodeName             string            `json:"nodeName"`

@@ -2,13 +2,14 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// A JoinToken lets hosts join the cluster as nodes. Deleting it revokes it; nodes that have joined stay.
+// A JoinToken lets hosts join the cluster. Deleting it revokes it; nodes that have joined stay.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Expires,type=string,JSONPath=.spec.expires
 // +kubebuilder:printcolumn:name=Single-Use,type=boolean,JSONPath=.spec.singleUse
+// +kubebuilder:printcolumn:name=Control-Plane,type=boolean,JSONPath=.spec.controlPlane
 // +kubebuilder:printcolumn:name=Used-By,type=string,JSONPath=.status.usedBy
 type JoinToken struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -28,6 +29,8 @@ type JoinTokenSpec struct {
 	Expires metav1.Time `json:"expires"`
 	// SingleUse lets only one node join.
 	SingleUse bool `json:"singleUse,omitempty"`
+	// ControlPlane lets hosts join as servers too. A server is given all of the cluster's keys.
+	ControlPlane bool `json:"controlPlane,omitempty"`
 }
 
 // JoinTokenStatus says what has become of a single-use token.

@@ -4,7 +4,8 @@ package bootstrap
 import (
 	"context"
 	"fmt"
-	"net/netip"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,13 +27,15 @@ const firstRetry, lastRetry = time.Second, time.Minute
 type Keeper struct {
 	Registry *registry.Registry
 	Network  cluster.Network
-	// Address is where pods reach this server.
-	Address netip.AddrPort
+	// Port is that of the API, on every server.
+	Port uint16
 	// ClientCA and FrontProxy are published for aggregated servers, to know their callers by.
 	ClientCA   []byte
 	FrontProxy FrontProxy
 
 	deleted wake.Signal
+	// servers is set while this server is the one that lists them.
+	servers atomic.Pointer[[]cluster.Server]
 }
 
 // FrontProxy is how the server vouches for a caller when it passes a request to an aggregated server.
@@ -72,15 +75,20 @@ func (k *Keeper) Start(ctx context.Context) error {
 	return err
 }
 
-// ensureAll makes one pass. The writes run together, so that they share a few syncs of the disk.
+// ensureAll makes one pass.
 func (k *Keeper) ensureAll(ctx context.Context) error {
 	roles, err := roleTasks()
 	if err != nil {
 		return err
 	}
+	return k.run(ctx, slices.Concat(k.systemTasks(), k.endpointTasks(), roles))
+}
+
+// run does tasks together, so that their writes share a few syncs of the disk.
+func (k *Keeper) run(ctx context.Context, tasks []task) error {
 	var group errgroup.Group
 	group.SetLimit(32)
-	for _, task := range append(k.systemTasks(), roles...) {
+	for _, task := range tasks {
 		group.Go(func() error { return task(ctx, k.Registry) })
 	}
 	return group.Wait()

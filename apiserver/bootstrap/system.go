@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,7 +19,7 @@ import (
 )
 
 var (
-	apiService = cache.NewObjectName(metav1.NamespaceDefault, "kubernetes")
+	apiService = cache.NewObjectName(metav1.NamespaceDefault, cluster.APIService)
 	dnsService = cache.NewObjectName(metav1.NamespaceSystem, cluster.DNSService)
 )
 
@@ -57,13 +56,11 @@ func (k *Keeper) systemTasks() []task {
 }
 
 func (k *Keeper) serviceTasks() []task {
-	const portName = "https"
-	port := int32(k.Address.Port())
 	api := &corev1.Service{
 		ObjectMeta: meta(apiService, map[string]string{"component": "apiserver", "provider": "kubernetes"}),
 		Spec: corev1.ServiceSpec{
 			ClusterIP: k.Network.APIAddr().String(),
-			Ports:     []corev1.ServicePort{{Name: portName, Port: 443, TargetPort: intstr.FromInt32(port)}},
+			Ports:     []corev1.ServicePort{{Name: portName, Port: 443, TargetPort: intstr.FromInt32(int32(k.Port))}},
 		},
 	}
 	dns := &corev1.Service{
@@ -73,27 +70,7 @@ func (k *Keeper) serviceTasks() []task {
 			Ports:     []corev1.ServicePort{{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP}, {Name: "dns-tcp", Port: 53}},
 		},
 	}
-	tasks := []task{ensure(api, func(stored *corev1.Service) { stored.Spec.Ports = slices.Clone(api.Spec.Ports) }), ensure(dns, nil)}
-	if k.Address.Addr().IsLoopback() {
-		// No pod could reach this server.
-		return tasks
-	}
-	address := k.Address.Addr().String()
-	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta:  meta(apiService, map[string]string{discoveryv1.LabelServiceName: apiService.Name}),
-		AddressType: discoveryv1.AddressTypeIPv4,
-		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{address}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}},
-		Ports:       []discoveryv1.EndpointPort{{Name: new(portName), Port: &port}},
-	}
-	//nolint:staticcheck // Prometheus and older clients find the API through Endpoints.
-	type endpoints = corev1.Endpoints
-	legacy := &endpoints{
-		ObjectMeta: meta(apiService, map[string]string{discoveryv1.LabelSkipMirror: "true"}),
-		Subsets:    []corev1.EndpointSubset{{Addresses: []corev1.EndpointAddress{{IP: address}}, Ports: []corev1.EndpointPort{{Name: portName, Port: port}}}}, //nolint:staticcheck // As above.
-	}
-	return append(tasks,
-		ensure(slice, func(stored *discoveryv1.EndpointSlice) { stored.Endpoints, stored.Ports = slice.Endpoints, slice.Ports }),
-		ensure(legacy, func(stored *endpoints) { stored.Subsets = legacy.Subsets }))
+	return []task{ensure(api, func(stored *corev1.Service) { stored.Spec.Ports = slices.Clone(api.Spec.Ports) }), ensure(dns, nil)}
 }
 
 func (k *Keeper) configMapTasks() []task {

@@ -21,7 +21,6 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/util/retry"
 
-	"wherry.dev/wherry/apiserver/authz"
 	"wherry.dev/wherry/apiserver/registry"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/join"
@@ -29,7 +28,9 @@ import (
 )
 
 const (
+	// The user is named after the token, or is the one for all who show a node's key.
 	userPrefix   = "wherry:joining:"
+	renewingUser = "wherry:renewing"
 	joiningGroup = "wherry:joining"
 	// KeyAnnotation holds the fingerprint of the key that a Node belongs to.
 	KeyAnnotation   = "wherry.dev/node-key"
@@ -42,15 +43,31 @@ type Desk struct {
 	Tokens    *join.Tokens
 	Authority pki.Authority
 	Network   cluster.Network
-	// OwnNode is the node on this server's host. Its name is taken even before it has registered.
-	OwnNode string
+	// Addresses are passed on in each grant.
+	Addresses []string
+	Servers   Servers
 }
 
-// AuthenticateToken accepts a join token, for the one path that it is for. Its bearer is not even in
+// Servers are those of the cluster.
+type Servers interface {
+	// Has reports whether a name is a server's, which need not have a Node.
+	Has(name string) bool
+	// Admit makes room for one more.
+	Admit(ctx context.Context, name string, server join.Server) (*join.ServerGrant, error)
+}
+
+// AuthenticateToken accepts a join token or a proof, for the one path that they are for. Its bearer is not even in
 // system:authenticated, so that nothing which is granted to everybody is granted to it.
 func (d *Desk) AuthenticateToken(ctx context.Context, text string) (*authenticator.Response, bool, error) {
+	if info, ok := request.RequestInfoFrom(ctx); !ok || info.Path != join.Path {
+		return nil, false, nil
+	}
+	if proof, ok := join.ParseProof(text); ok {
+		err := d.checkKey(ctx, proof.Subject.CommonName, join.Fingerprint(proof.RawSubjectPublicKeyInfo))
+		return &authenticator.Response{User: &user.DefaultInfo{Name: renewingUser, Groups: []string{joiningGroup}}}, err == nil, err
+	}
 	token, err := join.ParseToken(text)
-	if info, ok := request.RequestInfoFrom(ctx); err != nil || !ok || info.Path != join.Path {
+	if err != nil {
 		return nil, false, nil
 	}
 	stored, err := d.Tokens.Get(ctx, token.ID, metav1.GetOptions{})
@@ -86,8 +103,8 @@ func (d *Desk) enroll(ctx context.Context, asked join.Request) (join.Grant, erro
 	key := join.Fingerprint(csr.RawSubjectPublicKeyInfo)
 	caller, _ := request.UserFrom(ctx)
 	if id, joining := strings.CutPrefix(caller.GetName(), userPrefix); joining {
-		err = d.admit(ctx, id, name, key)
-	} else if node, ok := authz.NodeName(caller); ok && node == name {
+		err = d.admit(ctx, id, name, key, asked.Server)
+	} else if caller.GetName() == renewingUser && asked.Server == nil {
 		err = d.checkKey(ctx, name, key)
 	} else {
 		err = refusal(name, "only a join token, or the node itself, can ask for its certificates")
@@ -96,7 +113,13 @@ func (d *Desk) enroll(ctx context.Context, asked join.Request) (join.Grant, erro
 		return join.Grant{}, err
 	}
 
-	grant := join.Grant{Network: d.Network}
+	grant := join.Grant{Network: d.Network, Addresses: d.Addresses}
+	if asked.Server != nil {
+		if grant.Server, err = d.Servers.Admit(ctx, name, *asked.Server); err != nil {
+			return grant, refusal(name, err.Error())
+		}
+		return grant, nil
+	}
 	if grant.ClientCert, err = d.Authority.Sign(pki.Client(cluster.NodeUserPrefix+name, user.NodesGroup), csr.PublicKey, pki.Lifetime); err != nil {
 		return grant, err
 	}
@@ -106,13 +129,19 @@ func (d *Desk) enroll(ctx context.Context, asked join.Request) (join.Grant, erro
 }
 
 // admit makes the Node, and so settles who has the name. Each step can be repeated with the same key.
-func (d *Desk) admit(ctx context.Context, tokenID, name, key string) error {
+func (d *Desk) admit(ctx context.Context, tokenID, name, key string, server *join.Server) error {
 	// A name that is taken must not use up the token.
+	if server == nil && d.Servers.Has(name) {
+		return nameTaken(name)
+	}
 	if err := d.checkKey(ctx, name, key); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return d.spend(ctx, tokenID, name, key) }); err != nil {
+	if err := retry.RetryOnConflict(retry.DefaultRetry, func() error { return d.spend(ctx, tokenID, name, key, server != nil) }); err != nil {
 		return err
+	}
+	if server != nil && server.NoAgent {
+		return nil
 	}
 	err := registry.Create(ctx, d.Registry, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{KeyAnnotation: key}}})
 	if apierrors.IsAlreadyExists(err) {
@@ -121,11 +150,15 @@ func (d *Desk) admit(ctx context.Context, tokenID, name, key string) error {
 	return err
 }
 
-func (d *Desk) spend(ctx context.Context, tokenID, name, key string) error {
+func (d *Desk) spend(ctx context.Context, tokenID, name, key string, asServer bool) error {
 	token, err := d.Tokens.Get(ctx, tokenID, metav1.GetOptions{})
 	switch {
-	case err != nil || !token.Spec.SingleUse || (token.Status.UsedBy == name && token.Status.UsedKey == key):
+	case err != nil:
 		return err
+	case asServer && !token.Spec.ControlPlane:
+		return refusal(name, "the token is for nodes: make one for servers with wherry token create --control-plane")
+	case !token.Spec.SingleUse || (token.Status.UsedBy == name && token.Status.UsedKey == key):
+		return nil
 	case token.Status.UsedBy != "":
 		return refusal(name, "the token was for one node, and has been used: make another with wherry token create")
 	}
@@ -137,10 +170,14 @@ func (d *Desk) spend(ctx context.Context, tokenID, name, key string) error {
 // checkKey succeeds if a Node exists and belongs to a key.
 func (d *Desk) checkKey(ctx context.Context, name, key string) error {
 	node, err := registry.Get[*corev1.Node](ctx, d.Registry, "", name)
-	if name == d.OwnNode || (err == nil && node.Annotations[KeyAnnotation] != key) {
-		return refusal(name, fmt.Sprintf("another host has that name: choose one with --node-name, or first run kubectl delete node %s", name))
+	if err == nil && node.Annotations[KeyAnnotation] != key {
+		return nameTaken(name)
 	}
 	return err
+}
+
+func nameTaken(name string) error {
+	return refusal(name, fmt.Sprintf("another host has that name: choose one with --node-name, or first run kubectl delete node %s", name))
 }
 
 func refusal(name, why string) error {

@@ -79,6 +79,23 @@ func Update[T Object](ctx context.Context, r *Registry, namespace, name string, 
 	return err
 }
 
+// Rewrite is Store.Rewrite for the server's own parts.
+func Rewrite[T Object](ctx context.Context, r *Registry, namespace, name string, change func(T)) error {
+	ctx, store := storeFor[T](ctx, r, namespace)
+	_, err := store.Rewrite(ctx, name, false, func(obj T) error {
+		change(obj)
+		return nil
+	})
+	return err
+}
+
+// Delete deletes an object with the default options.
+func Delete[T Object](ctx context.Context, r *Registry, namespace, name string) error {
+	ctx, store := storeFor[T](ctx, r, namespace)
+	_, _, err := store.Delete(ctx, name, rest.ValidateAllObjectFunc, &metav1.DeleteOptions{})
+	return err
+}
+
 // Rewrite changes the stored state of an object with no strategy in between: for subresources that
 // set what no client may. An error from change leaves the object as it was.
 func (s *Store[T]) Rewrite(ctx context.Context, name string, dryRun bool, change func(T) error) (T, error) {

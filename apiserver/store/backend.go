@@ -42,23 +42,36 @@ type Backend struct {
 	client    *clientv3.Client
 	secrets   value.Transformer
 	compactor *compactor
+	disk      disk
 }
 
 // NewBackend returns a backend that encrypts Secrets with the first of keys, and reads them with any.
-func NewBackend(client *clientv3.Client, keys []EncryptionKey) (*Backend, error) {
+// dir is the folder of the store, if that is on this host.
+func NewBackend(client *clientv3.Client, dir string, keys []EncryptionKey) (*Backend, error) {
 	secrets, err := newEncryption(keys)
 	if err != nil {
 		return nil, fmt.Errorf("preparing the encryption of Secrets: %w", err)
 	}
 	etcdfeature.DefaultFeatureSupportChecker.CheckClient(client.Ctx(), oneEndpoint{client}, storage.RequestWatchProgress)
-	return &Backend{client: client, secrets: secrets, compactor: &compactor{kv: client.KV}}, nil
+	return &Backend{client: guarded(client, disk(dir)), secrets: secrets, compactor: &compactor{kv: client.KV}, disk: disk(dir)}, nil
 }
 
-// oneEndpoint lets the library ask an in-process client, which has no endpoints, for etcd's version.
+// oneEndpoint lets the library ask for etcd's version also with an in-process client, which has no endpoints.
 // Without the answer it refuses streaming lists and consistent reads from a cache.
 type oneEndpoint struct{ *clientv3.Client }
 
-func (oneEndpoint) Endpoints() []string { return []string{"embedded"} }
+func (c oneEndpoint) Endpoints() []string {
+	if endpoints := c.Client.Endpoints(); len(endpoints) > 0 {
+		return endpoints
+	}
+	return []string{"embedded"}
+}
+
+// Check fails unless this server is in touch with most of the store's members.
+func (b *Backend) Check(ctx context.Context) error {
+	_, err := b.compactor.revision(ctx)
+	return err
+}
 
 // Run compacts the store's history until ctx ends.
 func (b *Backend) Run(ctx context.Context) { b.compactor.run(ctx) }
@@ -132,7 +145,7 @@ func (g optionsGetter) newStorage(
 		KeyFunc: keyFunc, NewFunc: newFunc, NewListFunc: newListFunc,
 		GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
 	}}
-	return translated{cached}, sync.OnceFunc(func() {
+	return translated{cached, g.backend.disk}, sync.OnceFunc(func() {
 		cached.close()
 		raw.Close()
 	}), nil

@@ -35,15 +35,19 @@ func translate(ctx context.Context, err error) error {
 	case errors.Is(err, rpctypes.ErrTooManyRequests):
 		return apierrors.NewTooManyRequests("the store is busy", 1)
 	case errors.Is(err, rpctypes.ErrNoSpace):
-		full := apierrors.NewServiceUnavailable("the store is full and takes no new data")
-		full.ErrStatus.Code = http.StatusInsufficientStorage
-		return full
+		return full("the store is full and takes no new data")
 	}
 	if ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "The store failed a request")
 	}
 	// No Retry-After: the write may have happened, so a client must not repeat it blindly.
 	return apierrors.NewTimeoutError("the store did not answer; the request may or may not have taken effect", 0)
+}
+
+func full(message string) error {
+	refusal := apierrors.NewServiceUnavailable(message)
+	refusal.ErrStatus.Code = http.StatusInsufficientStorage
+	return refusal
 }
 
 // IsFull reports whether a write was refused because the store has no room.
@@ -53,9 +57,15 @@ func IsFull(err error) bool {
 }
 
 // translated is storage whose errors never quote etcd.
-type translated struct{ storage.Interface }
+type translated struct {
+	storage.Interface
+	disk disk
+}
 
 func (s translated) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
+	if err := s.disk.check(roomToCreate); err != nil {
+		return err
+	}
 	return translate(ctx, s.Interface.Create(ctx, key, obj, out, ttl))
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -10,6 +11,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 
 	"wherry.dev/wherry/apis/config"
 	"wherry.dev/wherry/internal/cluster"
@@ -25,7 +29,7 @@ const stopLimit = 2500 * time.Millisecond
 
 // clusterCommands are those that make a cluster and look after it.
 func clusterCommands() []*cobra.Command {
-	return []*cobra.Command{upCommand(), tokenCommand(), joinCommand()}
+	return []*cobra.Command{upCommand(), tokenCommand(), joinCommand(), serverCommand(), backupCommand()}
 }
 
 // daemon completes a command that runs until a signal, and takes its settings from flags and a file.
@@ -51,35 +55,54 @@ func daemon(cmd *cobra.Command, bind bindFunc, run func(ctx context.Context, c c
 			stop()
 			time.AfterFunc(stopLimit, func() { os.Exit(0) })
 		})
-		if err := run(withLogging(ctx, cmd.ErrOrStderr(), format, c.Verbosity), c, args, cmd.OutOrStdout()); ctx.Err() == nil {
+		ctx = withLogging(ctx, cmd.ErrOrStderr(), format, c.Verbosity)
+		switch err := run(ctx, c, args, cmd.OutOrStdout()); {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, errRestart):
+			klog.FromContext(ctx).Info("The host has changed", "reason", err)
+			return restart()
+		default:
 			return err
 		}
-		return nil
 	}
 	return cmd
 }
 
-// prepareHost checks the host and the settings, and only then takes the data folder for a role.
-func prepareHost(ctx context.Context, c *config.Config, role string) (*datadir.Dir, error) {
+// onHost checks the host and the settings, and only then takes the data folder. It runs a role until that ends, or
+// the host changes under it. The role chooses the node's name.
+func onHost(ctx context.Context, c config.Config, role func(context.Context, config.Config, *datadir.Dir) error) error {
 	if !c.NoAgent {
 		if err := nodeagent.Check(ctx); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	if err := complete(c); err != nil {
-		return nil, err
+	fixed := c.NodeIP.IsValid() || (c.BindAddress.IsValid() && !c.BindAddress.IsUnspecified())
+	if err := complete(ctx, &c); err != nil {
+		return err
 	}
 	dir, err := datadir.Open(c.DataDir)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return dir, dir.CheckRole(role)
+	defer dir.Close()
+	if err := awaitClock(ctx, clock.RealClock{}); err != nil {
+		return err
+	}
+	parts, ctx := errgroup.WithContext(ctx)
+	parts.Go(func() error { return role(ctx, c, dir) })
+	parts.Go(func() error { return followClock(ctx, clock.RealClock{}) })
+	if !fixed {
+		parts.Go(func() error { return followAddress(ctx, c.NodeIP) })
+	}
+	parts.Go(func() error { returnIdleMemory(ctx); return nil })
+	return parts.Wait()
 }
 
 func agentOptions(c config.Config, dir *datadir.Dir, network cluster.Network, credentials pki.NodeCredentials, listener net.Listener, ready func()) nodeagent.Options {
 	return nodeagent.Options{
 		NodeName: c.NodeName, NodeIP: c.NodeIP, Labels: c.NodeLabels, Policy: agentPolicy(c), Version: version.Info().GitVersion,
-		DataDir: dir.Path("agent"), Network: network, OnReady: ready,
+		DataDir: dir.Path(datadir.AgentFolder), Network: network, OnReady: ready,
 		Listener: listener, GetCertificate: credentials.GetCertificate, ClientCAs: credentials.ClientCAs(),
 	}
 }

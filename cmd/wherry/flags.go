@@ -21,10 +21,20 @@ type bindFunc func(flags *pflag.FlagSet, c *config.Config)
 
 func bindUpFlags(flags *pflag.FlagSet, c *config.Config) {
 	bindHostFlags(flags, c)
+	bindServerFlags(flags, c)
+}
 
+func bindServerFlags(flags *pflag.FlagSet, c *config.Config) {
 	flags.TextVar(&c.BindAddress, "bind-address", c.BindAddress, "`address` on which the API listens (default all)")
 	flags.Uint16Var(&c.Port, "port", defaultPort, "port on which the API listens")
 	flags.StringSliceVar(&c.TLSSANs, "tls-san", nil, "further `names` and addresses by which clients reach the API")
+	flags.StringVar(&c.APIAddress, "api-address", "", "`host[:port]` that you have reserved for the API, such as a load balancer's; nodes and your kubeconfig use it")
+
+	flags.Uint16Var(&c.PeerPort, "peer-port", cluster.PeerPort, "port on which other servers reach the embedded store, once there are any")
+	flags.StringSliceVar(&c.EtcdServers, "etcd-servers", nil, "https `URLs` of your own etcd, to use in place of the embedded one")
+	flags.StringVar(&c.EtcdCAFile, "etcd-cafile", "", "`file` with the authority of its certificates (default the host's)")
+	flags.StringVar(&c.EtcdCertFile, "etcd-certfile", "", "`file` with a client certificate for it")
+	flags.StringVar(&c.EtcdKeyFile, "etcd-keyfile", "", "`file` with the key of that certificate")
 
 	flags.TextVar(&c.PodCIDR, "pod-cidr", c.PodCIDR, "address `range` of pods in a new cluster (default a /16 that the host does not route)")
 	flags.TextVar(&c.ServiceCIDR, "service-cidr", c.ServiceCIDR, "address `range` of Services in a new cluster (default another such /16)")
@@ -42,7 +52,22 @@ func bindUpFlags(flags *pflag.FlagSet, c *config.Config) {
 
 func bindJoinFlags(flags *pflag.FlagSet, c *config.Config) {
 	flags.StringVar(&c.Token, "token", "", "`token` from wherry token create; other users cannot see one that is in the config file")
-	bindHostFlags(flags, c)
+	flags.BoolVar(&c.ControlPlane, "control-plane", false, "be a further server too; the flags from --bind-address on need this")
+	bindUpFlags(flags, c)
+}
+
+// serverFlagIn returns a flag that only servers heed, if c sets one.
+func serverFlagIn(c config.Config) (name string) {
+	var bound config.Config
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	bindServerFlags(flags, &bound)
+	bound = c
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Value.String() != flag.DefValue {
+			name = flag.Name
+		}
+	})
+	return name
 }
 
 func bindHostFlags(flags *pflag.FlagSet, c *config.Config) {
@@ -51,7 +76,7 @@ func bindHostFlags(flags *pflag.FlagSet, c *config.Config) {
 	flags.StringVar(&c.LogFormat, "log-format", "auto", "`format` of the log: console, text or json; auto is console on a terminal, and text elsewhere")
 	flags.Float32Var(&c.KubeAPIQPS, "kube-api-qps", -1, "requests a second for the controllers, and for the agent; -1 leaves it to the server's fair queueing")
 	flags.IntVar(&c.KubeAPIBurst, "kube-api-burst", 100, "requests by which they may briefly exceed --kube-api-qps")
-	flags.StringVar(&c.NodeName, "node-name", "", "`name` of this node (default the host name)")
+	flags.StringVar(&c.NodeName, "node-name", "", "`name` of this node (default the host name at the first start)")
 	flags.TextVar(&c.NodeIP, "node-ip", c.NodeIP, "`address` by which others reach this host (default that of its default route)")
 	flags.StringToStringVar(&c.NodeLabels, "node-labels", nil, "`labels` of this node, such as disk=ssd,rack=2")
 	flags.Uint16Var(&c.AgentPort, "agent-port", cluster.AgentPort, "port on which the agent serves logs, streams and metrics")

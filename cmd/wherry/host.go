@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -18,22 +19,41 @@ import (
 
 	"wherry.dev/wherry/apis/config"
 	"wherry.dev/wherry/controlplane"
+	"wherry.dev/wherry/controlplane/etcd"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/hostnet"
 	"wherry.dev/wherry/nodeagent"
 )
 
-// complete fills in what the user left to the host, and checks the rest, before anything is changed.
-func complete(c *config.Config) error {
-	if c.NodeName == "" {
+// nodeName is the name that the user gave, or else the one that the host has had, or else its host name.
+func nodeName(c config.Config, stored string) (string, error) {
+	name := cmp.Or(c.NodeName, stored)
+	if name == "" {
 		hostname, err := os.Hostname()
 		if err != nil {
-			return fmt.Errorf("reading the host name (%w): name the node with --node-name", err)
+			return "", fmt.Errorf("reading the host name (%w): name the node with --node-name", err)
 		}
-		c.NodeName = strings.ToLower(hostname)
+		name = strings.ToLower(hostname)
 	}
-	if err := cluster.CheckNodeName(c.NodeName); err != nil && !c.NoAgent {
-		return err
+	if c.NoAgent {
+		return name, nil
+	}
+	return name, cluster.CheckNodeName(name)
+}
+
+// complete fills in the address if the user left it to the host, and checks the rest, before anything is changed.
+func complete(ctx context.Context, c *config.Config) error {
+	if c.NodeName != "" {
+		if _, err := nodeName(*c, ""); err != nil {
+			return err
+		}
+	}
+	if c.APIAddress != "" {
+		server, err := serverURL(c.APIAddress, c.Port)
+		if err != nil {
+			return fmt.Errorf("--api-address: %w", err)
+		}
+		c.APIAddress = server.Host
 	}
 	if c.ClusterDomain != "" && len(validation.IsDNS1123Subdomain(c.ClusterDomain)) > 0 {
 		return fmt.Errorf("--cluster-domain %q is not a DNS name in lower case", c.ClusterDomain)
@@ -54,15 +74,20 @@ func complete(c *config.Config) error {
 		}
 		defer socket.Close()
 	}
-	return cmp.Or(agentPolicy(*c).Validate(), completeAddress(c))
+	if err := cmp.Or(agentPolicy(*c).Validate(), externalEtcd(*c).Validate()); err != nil {
+		return err
+	}
+	return completeAddress(ctx, c)
 }
 
-func completeAddress(c *config.Config) (err error) {
+func completeAddress(ctx context.Context, c *config.Config) (err error) {
 	if c.BindAddress.IsUnspecified() {
 		c.BindAddress = netip.Addr{}
 	}
 	if c.NodeIP = cmp.Or(c.NodeIP, c.BindAddress); !c.NodeIP.IsValid() {
-		if c.NodeIP, err = hostnet.PrimaryAddress(); err != nil && c.NoAgent {
+		if !c.NoAgent {
+			c.NodeIP, err = awaitAddress(ctx)
+		} else if c.NodeIP, err = hostnet.PrimaryAddress(); err != nil {
 			c.NodeIP, err = netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
 		}
 	}
@@ -77,6 +102,10 @@ func completeAddress(c *config.Config) (err error) {
 		return fmt.Errorf("pods could not reach the API at %s: choose another address, or add --no-agent", c.NodeIP)
 	}
 	return nil
+}
+
+func externalEtcd(c config.Config) etcd.External {
+	return etcd.External{Servers: c.EtcdServers, CA: c.EtcdCAFile, Cert: c.EtcdCertFile, Key: c.EtcdKeyFile}
 }
 
 func agentPolicy(c config.Config) nodeagent.Policy {

@@ -26,8 +26,9 @@ const (
 )
 
 // publishKubeconfig gives the administrator's credentials to whoever started Wherry, and keeps a copy in
-// the data folder. It returns the kubectl command that uses them.
-func publishKubeconfig(plane *controlplane.ControlPlane, dir *datadir.Dir, log klog.Logger) (string, error) {
+// the data folder. It returns the kubectl command that uses them. The copy is for this host's own commands, and so
+// does not depend on a reserved address.
+func publishKubeconfig(plane *controlplane.ControlPlane, dir *datadir.Dir, reserved string, log klog.Logger) (string, error) {
 	admin, err := plane.AdminConfig()
 	if err != nil {
 		return "", err
@@ -35,6 +36,9 @@ func publishKubeconfig(plane *controlplane.ControlPlane, dir *datadir.Dir, log k
 	spare := kubeconfigFile{path: dir.Path(adminKubeconfig), uid: -1, gid: -1}
 	if _, err := spare.add(admin); err != nil {
 		return "", fmt.Errorf("writing %s: %w", spare.path, err)
+	}
+	if reserved != "" {
+		admin.Host = "https://" + reserved
 	}
 	own, err := invokersKubeconfig()
 	var current bool

@@ -16,6 +16,7 @@ import (
 	"wherry.dev/wherry/controlplane"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/datadir"
+	"wherry.dev/wherry/internal/member"
 	"wherry.dev/wherry/nodeagent"
 )
 
@@ -31,12 +32,24 @@ func upCommand() *cobra.Command {
 }
 
 func runUp(ctx context.Context, c config.Config, _ []string, out io.Writer) error {
+	return onHost(ctx, c, func(ctx context.Context, c config.Config, dir *datadir.Dir) error {
+		if dir.Has(datadir.NodeFile) && !dir.Has(datadir.ServerFile) {
+			return fmt.Errorf("%s was made by wherry join: run that, or choose another --data-dir", dir.Path())
+		}
+		stored, _, err := controlplane.Stored(dir)
+		if err != nil {
+			return err
+		}
+		if c.NodeName, err = nodeName(c, stored); err != nil {
+			return err
+		}
+		return runServer(ctx, c, dir, nil, out)
+	})
+}
+
+// runServer runs the control plane and the agent. A server that has no cluster yet founds one, or else joins.
+func runServer(ctx context.Context, c config.Config, dir *datadir.Dir, join controlplane.JoinFunc, out io.Writer) error {
 	began := time.Now()
-	dir, err := prepareHost(ctx, &c, datadir.ServerFile)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
 	apiListener, err := listen(c.BindAddress, c.Port, "--port")
 	if err != nil {
 		return err
@@ -49,7 +62,8 @@ func runUp(ctx context.Context, c config.Config, _ []string, out io.Writer) erro
 	}
 
 	plane, err := controlplane.Start(ctx, controlplane.Options{
-		Dir: dir, Listener: apiListener, Address: c.NodeIP, Names: certificateNames(c), Network: chooseNetwork(c), NodeName: c.NodeName,
+		Dir: dir, Listener: apiListener, Address: c.NodeIP, Names: certificateNames(c), Network: chooseNetwork(c),
+		NodeName: c.NodeName, Agent: !c.NoAgent, Reserved: c.APIAddress, Join: join, PeerPort: c.PeerPort, Etcd: externalEtcd(c), Upkeep: true,
 		ClientQPS: c.KubeAPIQPS, ClientBurst: c.KubeAPIBurst, RotateEncryptionKey: c.RotateSecretsKey,
 		LoadBalancer: !c.NoLoadBalancer, Ingress: !c.NoIngress,
 		AuthenticationConfig: c.AuthenticationConfig, AuditPolicy: c.AuditPolicyFile, AuditLog: cmp.Or(c.AuditLogPath, dir.Path("audit.log")),
@@ -58,7 +72,11 @@ func runUp(ctx context.Context, c config.Config, _ []string, out io.Writer) erro
 		return err
 	}
 	defer plane.Stop()
-	usage, err := publishKubeconfig(plane, dir, klog.FromContext(ctx))
+	if err := member.BecameServer(dir); err != nil {
+		return err
+	}
+	log := klog.FromContext(ctx)
+	usage, err := publishKubeconfig(plane, dir, c.APIAddress, log)
 	if err != nil {
 		return err
 	}
@@ -79,16 +97,24 @@ func runUp(ctx context.Context, c config.Config, _ []string, out io.Writer) erro
 	parts.Go(func() error {
 		if allClosed(ctx, plane.Working(), nodeReady) {
 			fmt.Fprintf(out, "Wherry is ready after %.1f s. Try: %s get nodes\n", time.Since(began).Seconds(), usage)
+			if plane.Fragile() {
+				fmt.Fprintln(out, controlplane.TwoServers+".")
+			}
 		}
-		returnIdleMemory(ctx)
 		return nil
 	})
 	parts.Go(func() error {
-		select {
-		case err := <-plane.Failed():
-			return err
-		case <-ctx.Done():
-			return nil
+		for {
+			select {
+			case <-plane.Renewed():
+				if _, err := publishKubeconfig(plane, dir, c.APIAddress, log); err != nil {
+					log.Error(err, "Cannot renew the administrator's certificate")
+				}
+			case err := <-plane.Failed():
+				return err
+			case <-ctx.Done():
+				return nil
+			}
 		}
 	})
 	return parts.Wait()

@@ -21,14 +21,17 @@ spec:
     - jsonPath: .spec.singleUse
       name: Single-Use
       type: boolean
+    - jsonPath: .spec.controlPlane
+      name: Control-Plane
+      type: boolean
     - jsonPath: .status.usedBy
       name: Used-By
       type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A JoinToken lets hosts join the cluster as nodes. Deleting it
-          revokes it; nodes that have joined stay.
+        description: A JoinToken lets hosts join the cluster. Deleting it revokes
+          it; nodes that have joined stay.
         properties:
           apiVersion:
             description: |-
@@ -50,6 +53,10 @@ spec:
           spec:
             description: JoinTokenSpec says who may join, and until when.
             properties:
+              controlPlane:
+                description: ControlPlane lets hosts join as servers too. A server
+                  is given all of the cluster's keys.
+                type: boolean
               expires:
                 description: Expires is when the token stops working.
                 format: date-time

@@ -23,24 +23,23 @@ type controller struct {
 	ingresses control.Store[*networkingv1.Ingress]
 	nodes     control.Store[*corev1.Node]
 
-	enabled    bool
-	serverNode string
+	enabled bool
 }
 
-// Add adds the controller. The server's node serves unless its label says otherwise.
+// Add adds the controller. A server's node serves unless its label says otherwise.
 // One that is not enabled only takes back what it had made.
-func Add(m *control.Manager, enabled bool, serverNode string) {
+func Add(m *control.Manager, enabled bool) {
 	r := controller{
-		m: m, enabled: enabled, serverNode: serverNode,
+		m: m, enabled: enabled,
 		classes: control.Cache[*networkingv1.IngressClass](m), ingresses: control.Cache[*networkingv1.Ingress](m), nodes: control.Cache[*corev1.Node](m),
 	}
 	c := control.New(m, "ingress", 1, func(ctx context.Context, _ struct{}) (time.Duration, error) {
-		return 0, errors.Join(r.keepClass(ctx), r.labelServer(ctx), r.publish(ctx))
+		return 0, errors.Join(r.keepClass(ctx), r.labelServers(ctx), r.publish(ctx))
 	})
 	r.classes.OnEither(func(*networkingv1.IngressClass) { c.Enqueue(struct{}{}) })
 	r.ingresses.OnEither(func(*networkingv1.Ingress) { c.Enqueue(struct{}{}) })
 	r.nodes.OnEither(func(node *corev1.Node) {
-		if node.Name == serverNode || cluster.IsIngressNode(node) {
+		if metav1.HasLabel(node.ObjectMeta, cluster.ServerLabel) || cluster.IsIngressNode(node) {
 			c.Enqueue(struct{}{})
 		}
 	})
@@ -68,12 +67,13 @@ func (r controller) keepClass(ctx context.Context) error {
 	}
 }
 
-func (r controller) labelServer(ctx context.Context) error {
-	node := r.nodes.Get("", r.serverNode)
-	if !r.enabled || node == nil || metav1.HasLabel(node.ObjectMeta, cluster.IngressNodeLabel) {
-		return nil
-	}
-	return control.Change(ctx, r.m, node, func(node *corev1.Node) { metav1.SetMetaDataLabel(&node.ObjectMeta, cluster.IngressNodeLabel, "true") })
+func (r controller) labelServers(ctx context.Context) error {
+	undecided := slices.DeleteFunc(r.nodes.All(), func(node *corev1.Node) bool {
+		return !r.enabled || !metav1.HasLabel(node.ObjectMeta, cluster.ServerLabel) || metav1.HasLabel(node.ObjectMeta, cluster.IngressNodeLabel)
+	})
+	return control.Each(undecided, func(node *corev1.Node) error {
+		return control.Change(ctx, r.m, node, func(node *corev1.Node) { metav1.SetMetaDataLabel(&node.ObjectMeta, cluster.IngressNodeLabel, "true") })
+	})
 }
 
 func (r controller) publish(ctx context.Context) error {

@@ -45,6 +45,7 @@ type lifecycle struct {
 	nodes  control.Store[*corev1.Node]
 	leases control.Store[*coordinationv1.Lease]
 	onNode func(string) []*corev1.Pod
+	isDead Prober
 
 	replicaSets control.Store[*appsv1.ReplicaSet]
 	deployments control.Store[*appsv1.Deployment]
@@ -53,10 +54,13 @@ type lifecycle struct {
 	silences map[types.UID]*silence
 }
 
+// A Prober reports whether a node's host answers no server at all.
+type Prober func(context.Context, *corev1.Node) bool
+
 // AddLifecycle adds the controller that marks lost and dead nodes, and keeps the taints that follow from conditions.
-func AddLifecycle(m *control.Manager) {
+func AddLifecycle(m *control.Manager, isDead Prober) {
 	l := &lifecycle{
-		m: m, events: m.Recorder("node-controller"), nodes: control.Cache[*corev1.Node](m), leases: control.Cache[*coordinationv1.Lease](m),
+		m: m, isDead: isDead, events: m.Recorder("node-controller"), nodes: control.Cache[*corev1.Node](m), leases: control.Cache[*coordinationv1.Lease](m),
 		onNode:      pods.ByNode(control.Cache[*corev1.Pod](m)),
 		replicaSets: control.Cache[*appsv1.ReplicaSet](m), deployments: control.Cache[*appsv1.Deployment](m),
 	}
@@ -133,7 +137,7 @@ func (l *lifecycle) probe(ctx context.Context) {
 			if s.nextProbe = now.Add(probePeriod); s.lost {
 				s.nextProbe = now.Add(lostProbePeriod)
 			}
-			probes.Go(func() { s.dead = isDead(ctx, node) })
+			probes.Go(func() { s.dead = l.isDead(ctx, node) })
 		}
 	}
 	probes.Wait()

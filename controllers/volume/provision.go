@@ -112,11 +112,7 @@ func newFolderVolume(c *claim, class *storagev1.StorageClass, node *corev1.Node)
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
 				Local: &corev1.LocalVolumeSource{Path: path.Join(node.Annotations[cluster.VolumesDirAnnotation], name)},
 			},
-			NodeAffinity: &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{
-					Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[corev1.LabelHostname]},
-				}},
-			}}}},
+			NodeAffinity: cluster.VolumeAffinity(node.Labels[corev1.LabelHostname]),
 		},
 	}, nil
 }

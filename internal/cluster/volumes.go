@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // The built-in volumes are folders on a node. A controller creates the PersistentVolume; the node's agent
@@ -30,6 +32,13 @@ const (
 	// VolumeProtection is Kubernetes' finalizer on a PersistentVolume that may still be bound.
 	VolumeProtection = "kubernetes.io/pv-protection"
 )
+
+// VolumeAffinity ties a volume to the node with a host name label.
+func VolumeAffinity(hostname string) *corev1.VolumeNodeAffinity {
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{hostname}}},
+	}}}}
+}
 
 // VolumeNode returns a node's name as the value of a label, which is shorter than a name may be.
 func VolumeNode(name string) string {

@@ -20,10 +20,17 @@ const Format = 1
 
 const formatFile = "format"
 
-// A folder is a server's or a joined node's, by which of these files it has.
+// A folder is a server's or a joined node's, by which of these files it has. One with both is a node's
+// that is becoming a server.
 const (
 	ServerFile = "server.json"
 	NodeFile   = "node.json"
+)
+
+// AgentFolder is the agent's own, and VolumesFolder the one in it with the data of claims.
+const (
+	AgentFolder   = "agent"
+	VolumesFolder = AgentFolder + "/volumes"
 )
 
 // A Dir is a data folder that this process holds.
@@ -95,14 +102,10 @@ func (d *Dir) initialize() error {
 	return atomicfile.Write(d.Path(formatFile), fmt.Appendln(nil, Format), 0o600)
 }
 
-// CheckRole refuses a folder that has the other role, whose pods and volumes would be taken for strays.
-func (d *Dir) CheckRole(file string) error {
-	for other, command := range map[string]string{ServerFile: "up", NodeFile: "join"} {
-		if _, err := os.Stat(d.Path(other)); err == nil && other != file {
-			return fmt.Errorf("%s was made by wherry %s: run that, or choose another --data-dir", d.path, command)
-		}
-	}
-	return nil
+// Has reports whether something is in the folder.
+func (d *Dir) Has(name string) bool {
+	_, err := os.Lstat(d.Path(name))
+	return err == nil
 }
 
 // Path returns the absolute path of something in the folder.

@@ -2,35 +2,54 @@ package join
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"net/url"
 	"time"
 
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
-	"k8s.io/client-go/util/keyutil"
 
 	"wherry.dev/wherry/internal/cluster"
 )
 
-// Path takes a Request, from a host with a token or from a node that renews its certificates.
+// Path takes a Request, from a host with a token or from a node with its Proof.
 const Path = "/wherry/v1/join"
 
-const timeout = 10 * time.Second
+// timeout leaves a server time to add a member to the store.
+const timeout = 40 * time.Second
+
+const dialTimeout = 10 * time.Second
 
 // A Request asks for a node's certificates.
 type Request struct {
 	NodeName string `json:"nodeName"`
 	// CSR proves that the host has its key. Nothing but the key is taken from it.
 	CSR []byte `json:"csr"`
+	// Server is set by a host that would be a server too.
+	Server *Server `json:"server,omitempty"`
+}
+
+// A Server is a host that asks to become one.
+type Server struct {
+	ID  string         `json:"id"`
+	API netip.AddrPort `json:"api"`
+	// Peer is where its member of the embedded store will listen, and not valid if it uses an external one.
+	Peer    netip.AddrPort `json:"peer"`
+	NoAgent bool           `json:"noAgent,omitempty"`
+}
+
+// A ServerGrant is what a server needs beyond a Grant.
+type ServerGrant struct {
+	// Keys are the cluster's, as the control plane encodes them.
+	Keys json.RawMessage `json:"keys"`
+	// Members are the URLs of the others in the embedded store.
+	Members []string `json:"members,omitempty"`
 }
 
 // A Grant is what a node needs in order to run.
@@ -38,12 +57,15 @@ type Grant struct {
 	ClientCert  []byte          `json:"clientCert"`
 	ServingCert []byte          `json:"servingCert"`
 	Network     cluster.Network `json:"network"`
+	// Addresses are further hosts and ports of the API.
+	Addresses []string     `json:"addresses,omitempty"`
+	Server    *ServerGrant `json:"server,omitempty"`
 }
 
 // FetchCA returns, in PEM, the CA that a server presents and a token pins. It sends nothing to the
 // server, which has yet to prove that it has a certificate from that CA.
 func FetchCA(ctx context.Context, server *url.URL, token Token) ([]byte, error) {
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: timeout}, Config: &tls.Config{InsecureSkipVerify: true}}
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: &tls.Config{InsecureSkipVerify: true}}
 	conn, err := dialer.DialContext(ctx, "tcp", server.Host)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach the server (%w): check its address, and that its firewall lets this host in", err)
@@ -57,17 +79,9 @@ func FetchCA(ctx context.Context, server *url.URL, token Token) ([]byte, error) 
 	return nil, fmt.Errorf("%s is not the cluster that the token was made for", server.Host)
 }
 
-// Ask sends the Request for a PEM key. config holds the token, or the node's present certificate.
-func Ask(ctx context.Context, config *rest.Config, nodeName string, keyPEM []byte) (Grant, error) {
-	key, err := keyutil.ParsePrivateKeyPEM(keyPEM)
-	if err != nil {
-		return Grant{}, err
-	}
-	csr, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
-	if err != nil {
-		return Grant{}, err
-	}
-	body, err := json.Marshal(Request{NodeName: nodeName, CSR: pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateRequestBlockType, Bytes: csr})})
+// Ask sends a Request. config has a token or a Proof as its bearer token.
+func Ask(ctx context.Context, config *rest.Config, request Request) (Grant, error) {
+	body, err := json.Marshal(request)
 	if err != nil {
 		return Grant{}, err
 	}

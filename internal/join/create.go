@@ -44,7 +44,8 @@ func NewTokens(base *rest.Config) (*Tokens, error) {
 }
 
 // CreateToken makes a token with an administrator's credentials, and removes those that have expired.
-func CreateToken(ctx context.Context, admin *rest.Config, lifetime time.Duration, singleUse bool) (Token, error) {
+// It fills in the hash of spec.
+func CreateToken(ctx context.Context, admin *rest.Config, spec v1alpha1.JoinTokenSpec) (Token, error) {
 	roots, err := certutil.ParseCertsPEM(admin.CAData)
 	if err != nil {
 		return Token{}, fmt.Errorf("reading the cluster's CA: %w", err)
@@ -70,10 +71,8 @@ func CreateToken(ctx context.Context, admin *rest.Config, lifetime time.Duration
 		}
 	}
 	token := NewToken(roots[0].Raw)
-	_, err = tokens.Create(ctx, &v1alpha1.JoinToken{
-		ObjectMeta: metav1.ObjectMeta{Name: token.ID},
-		Spec:       v1alpha1.JoinTokenSpec{SecretHash: token.SecretHash(), Expires: metav1.NewTime(time.Now().Add(lifetime)), SingleUse: singleUse},
-	}, metav1.CreateOptions{})
+	spec.SecretHash = token.SecretHash()
+	_, err = tokens.Create(ctx, &v1alpha1.JoinToken{ObjectMeta: metav1.ObjectMeta{Name: token.ID}, Spec: spec}, metav1.CreateOptions{})
 	return token, err
 }
 

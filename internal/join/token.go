@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/pem"
 	"errors"
 	"regexp"
 	"strings"
@@ -37,6 +38,13 @@ func ParseToken(text string) (Token, error) {
 		return Token{}, errors.New("that is not a whole join token: make one on the server with wherry token create")
 	}
 	return Token{ID: parts[1], Secret: parts[2], Pin: parts[3]}, nil
+}
+
+// MayBeFor reports whether a text is no token for another cluster than that of a PEM certificate.
+func MayBeFor(text string, ca []byte) bool {
+	token, err := ParseToken(text)
+	block, _ := pem.Decode(ca)
+	return err != nil || block == nil || Fingerprint(block.Bytes) == token.Pin
 }
 
 // Text is the token as users see it. It is not called String, so that a token is not logged by accident.

@@ -30,6 +30,16 @@ const (
 	clockSkew = 5 * time.Minute
 )
 
+// always is when Wherry's own certificates begin, so that a host whose clock is behind accepts them.
+var always = time.Unix(0, 0)
+
+// IsDue reports whether a certificate that was issued for the usual Lifetime should be replaced. So is one from
+// the future, since it would outlast that.
+func IsDue(notAfter, now time.Time) bool {
+	left := notAfter.Sub(now)
+	return left < Lifetime-RenewAfter || left > Lifetime+RenewAfter
+}
+
 // A KeyPair is a certificate with its private key, both in PEM.
 type KeyPair struct {
 	Cert []byte `json:"cert"`
@@ -61,7 +71,7 @@ func NewRoot(name string) (KeyPair, error) {
 	}
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: name},
-		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC),
+		NotBefore: always, NotAfter: time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC),
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature, IsCA: true, BasicConstraintsValid: true,
 	}
 	cert, err := Authority{cert: template, key: key}.create(template, key.Public())
@@ -85,7 +95,9 @@ func (a Authority) Cert() []byte {
 // Sign returns a PEM certificate for a public key, with the names and usages of template.
 func (a Authority) Sign(template x509.Certificate, public crypto.PublicKey, lifetime time.Duration) ([]byte, error) {
 	now := time.Now()
-	template.NotBefore, template.NotAfter = now.Add(-clockSkew), now.Add(lifetime)
+	if template.NotAfter = now.Add(lifetime); template.NotBefore.IsZero() {
+		template.NotBefore = now.Add(-clockSkew)
+	}
 	template.KeyUsage |= x509.KeyUsageDigitalSignature
 	template.IsCA, template.BasicConstraintsValid = false, true
 	return a.create(&template, public)
@@ -111,12 +123,14 @@ func (a Authority) create(template *x509.Certificate, public crypto.PublicKey) (
 
 // Client is the template of a certificate that identifies a user.
 func Client(user string, groups ...string) x509.Certificate {
-	return x509.Certificate{Subject: pkix.Name{CommonName: user, Organization: groups}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	return x509.Certificate{
+		Subject: pkix.Name{CommonName: user, Organization: groups}, NotBefore: always, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
 }
 
 // Server is the template of a certificate for the given DNS names and addresses.
 func Server(name string, hosts ...string) x509.Certificate {
-	template := x509.Certificate{Subject: pkix.Name{CommonName: name}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	template := x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: always, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)

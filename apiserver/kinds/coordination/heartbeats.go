@@ -145,16 +145,12 @@ func (h *Heartbeats) showRenewals(obj runtime.Object) {
 
 // Resume gives the nodes that this server heard before it stopped a full timeout to be heard again.
 func (h *Heartbeats) Resume(ctx context.Context) error {
-	var leases coordinationv1.LeaseList
-	if err := h.GetList(ctx, nodeLeases, storage.ListOptions{Recursive: true, Predicate: storage.Everything}, &leases); err != nil {
-		return fmt.Errorf("listing the Leases of nodes: %w", err)
-	}
-	for i := range leases.Items {
-		if lease := &leases.Items[i]; slices.Contains(cluster.HeardBy(lease), h.serverID) {
+	return h.eachLease(ctx, func(lease *coordinationv1.Lease) error {
+		if slices.Contains(cluster.HeardBy(lease), h.serverID) {
 			h.hear(lease)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // Run stores the silence of nodes until ctx ends.
@@ -181,14 +177,10 @@ func (h *Heartbeats) storeSilence(ctx context.Context, name string) error {
 		return nil
 	}
 	// A heartbeat that races with this write finds this server off the list next time, and puts it back.
-	err := h.Interface.GuaranteedUpdate(ctx, nodeLeases+name, &coordinationv1.Lease{}, false, &storage.Preconditions{UID: &beat.lease},
-		storage.SimpleUpdate(func(obj runtime.Object) (runtime.Object, error) {
-			lease := obj.(*coordinationv1.Lease)
-			setHeardBy(lease, slices.DeleteFunc(cluster.HeardBy(lease), func(server string) bool { return server == h.serverID }))
-			lease.Spec.RenewTime = beat.renewed
-			return lease, nil
-		}), nil)
-	if err != nil && !storage.IsNotFound(err) && !storage.IsInvalidObj(err) {
+	if err := h.rewrite(ctx, name, beat.lease, func(lease *coordinationv1.Lease) {
+		setHeardBy(lease, slices.DeleteFunc(cluster.HeardBy(lease), func(server string) bool { return server == h.serverID }))
+		lease.Spec.RenewTime = beat.renewed
+	}); err != nil {
 		return err
 	}
 	h.mu.Lock()
@@ -197,4 +189,45 @@ func (h *Heartbeats) storeSilence(ctx context.Context, name string) error {
 		delete(h.heard, name)
 	}
 	return nil
+}
+
+// Forget takes the servers that are not up off every node's list, since they cannot do so themselves.
+func (h *Heartbeats) Forget(ctx context.Context, servers []cluster.Server) error {
+	isDown := func(id string) bool {
+		return !slices.ContainsFunc(servers, func(s cluster.Server) bool { return s.ID == id && s.Up })
+	}
+	return h.eachLease(ctx, func(lease *coordinationv1.Lease) error {
+		if !slices.ContainsFunc(cluster.HeardBy(lease), isDown) {
+			return nil
+		}
+		return h.rewrite(ctx, lease.Name, lease.UID, func(lease *coordinationv1.Lease) {
+			setHeardBy(lease, slices.DeleteFunc(cluster.HeardBy(lease), isDown))
+		})
+	})
+}
+
+func (h *Heartbeats) eachLease(ctx context.Context, visit func(*coordinationv1.Lease) error) error {
+	var leases coordinationv1.LeaseList
+	if err := h.GetList(ctx, nodeLeases, storage.ListOptions{Recursive: true, Predicate: storage.Everything}, &leases); err != nil {
+		return fmt.Errorf("listing the Leases of nodes: %w", err)
+	}
+	for i := range leases.Items {
+		if err := visit(&leases.Items[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rewrite changes a stored Lease, if it still exists, without taking that for a heartbeat.
+func (h *Heartbeats) rewrite(ctx context.Context, name string, uid types.UID, change func(*coordinationv1.Lease)) error {
+	err := h.Interface.GuaranteedUpdate(ctx, nodeLeases+name, &coordinationv1.Lease{}, false, &storage.Preconditions{UID: &uid},
+		storage.SimpleUpdate(func(obj runtime.Object) (runtime.Object, error) {
+			change(obj.(*coordinationv1.Lease))
+			return obj, nil
+		}), nil)
+	if storage.IsNotFound(err) || storage.IsInvalidObj(err) {
+		return nil
+	}
+	return err
 }

@@ -1,4 +1,4 @@
-package node
+package cluster
 
 import (
 	"context"
@@ -14,9 +14,9 @@ import (
 // probeTimeout leaves room for TCP to send a second time.
 const probeTimeout = 1300 * time.Millisecond
 
-// isDead reports whether nothing at all answers at the port of a node's agent. If only the agent has
+// IsDead reports whether nothing at all answers at the port of a node's agent. If only the agent has
 // stopped, its host's kernel refuses the connection. What cannot be told is not dead.
-func isDead(ctx context.Context, node *corev1.Node) bool {
+func IsDead(ctx context.Context, node *corev1.Node) bool {
 	port := int(node.Status.DaemonEndpoints.KubeletEndpoint.Port)
 	for _, address := range node.Status.Addresses {
 		if address.Type != corev1.NodeInternalIP || port == 0 || net.ParseIP(address.Address) == nil {

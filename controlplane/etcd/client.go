@@ -1,10 +1,12 @@
-package controlplane
+package etcd
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
@@ -20,7 +22,34 @@ func inProcessClient(server *etcdserver.EtcdServer) *clientv3.Client {
 	client := v3client.New(server)
 	_ = client.Watcher.Close() // It has no stream yet.
 	client.Watcher = clientv3.NewWatchFromWatchClient(queuedWatches{adapter.WatchServerToWatchClient(v3rpc.NewWatchServer(server))}, client)
+	client.KV = clientv3.NewKVFromKVClient(patientKV{adapter.KvServerToKvClient(v3rpc.NewQuotaKVServer(server)), server}, client)
 	return client
+}
+
+// patientKV carries requests across an election.
+type patientKV struct {
+	pb.KVClient
+	server *etcdserver.EtcdServer
+}
+
+func (kv patientKV) Range(ctx context.Context, request *pb.RangeRequest, opts ...grpc.CallOption) (*pb.RangeResponse, error) {
+	for {
+		response, err := kv.KVClient.Range(ctx, request, opts...)
+		if !errors.Is(err, rpctypes.ErrGRPCLeaderChanged) {
+			return response, err
+		}
+	}
+}
+
+// Txn first waits for a leader that answers. A write that is sent to a dead one is lost, which only a long
+// timeout reveals, and unlike a read it cannot be repeated.
+func (kv patientKV) Txn(ctx context.Context, request *pb.TxnRequest, opts ...grpc.CallOption) (*pb.TxnResponse, error) {
+	if kv.server.Leader() != kv.server.MemberID() {
+		if _, err := kv.Range(ctx, &pb.RangeRequest{Key: []byte("/"), CountOnly: true}); err != nil {
+			return nil, err
+		}
+	}
+	return kv.KVClient.Txn(ctx, request, opts...)
 }
 
 type queuedWatches struct{ pb.WatchClient }

@@ -1,0 +1,115 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func testConfig(t *testing.T, quota int64) Config {
+	return Config{Dir: t.TempDir(), Name: "test", Quota: quota, Peer: netip.MustParseAddrPort("127.0.0.1:2380")}
+}
+
+func TestTheStoreStartsWhileItReplaysALongLog(t *testing.T) {
+	t.Parallel()
+	config := testConfig(t, 0)
+	for start := range 20 {
+		store, err := Open(t.Context(), config)
+		check(t, err)
+		for range 30 {
+			_, err = store.Client.Put(t.Context(), "key", "value")
+		}
+		stored, getErr := store.Client.Get(t.Context(), "key")
+		store.Close()
+		if err := errors.Join(err, getErr); err != nil || stored.Kvs[0].Version != int64(30*(start+1)) {
+			t.Fatalf("start %d: got %v, %v", start, stored, err)
+		}
+	}
+}
+
+func TestWatchesSurviveABurstOfCancellations(t *testing.T) {
+	t.Parallel()
+	store, err := Open(t.Context(), testConfig(t, 0))
+	check(t, err)
+	defer store.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	survivor := store.Client.Watch(ctx, "key")
+	for round := range 20 {
+		brief, end := context.WithCancel(ctx)
+		for range 100 {
+			store.Client.Watch(brief, "key")
+		}
+		end()
+		_, err := store.Client.Put(ctx, "key", "value")
+		check(t, err)
+		if response := <-survivor; len(response.Events) != 1 {
+			t.Fatalf("after round %d the watch delivered %v", round, response)
+		}
+	}
+}
+
+const smallQuota = 8 << 20
+
+var ballast = strings.Repeat("x", 512<<10)
+
+func TestAStoreFullOfHistoryTakesWritesAgain(t *testing.T) {
+	t.Parallel()
+	store, err := Open(t.Context(), testConfig(t, smallQuota))
+	check(t, err)
+	defer store.Close()
+	for i := 0; err == nil && i < 100; i++ {
+		_, err = store.Client.Put(t.Context(), "key", ballast)
+		store.server.Backend().ForceCommit()
+	}
+	if !errors.Is(err, rpctypes.ErrNoSpace) {
+		t.Fatalf("the store did not fill up: %v", err)
+	}
+	store.Reclaim(t.Context())
+	_, err = store.Client.Put(t.Context(), "other", ballast)
+	check(t, err)
+	kept, err := store.Client.Get(t.Context(), "key")
+	if check(t, err); string(kept.Kvs[0].Value) != ballast {
+		t.Error("the latest value was not kept")
+	}
+}
+
+func TestADatabaseThatIsMostlyEmptyShrinks(t *testing.T) {
+	t.Parallel()
+	store, err := Open(t.Context(), testConfig(t, 8*smallQuota))
+	check(t, err)
+	defer store.Close()
+	for i := range 20 {
+		_, err = store.Client.Put(t.Context(), fmt.Sprint("key", i), ballast)
+		check(t, err)
+	}
+	_, err = store.Client.Delete(t.Context(), "key", clientv3.WithPrefix())
+	check(t, err)
+	last, err := store.Client.Put(t.Context(), "kept", "value")
+	check(t, err)
+	_, err = store.Client.Compact(t.Context(), last.Header.Revision, clientv3.WithCompactPhysical())
+	check(t, err)
+	// Pages count as free only in the batch after the one that freed them.
+	_, err = store.Client.Put(t.Context(), "kept", "value")
+	check(t, err)
+	store.server.Backend().ForceCommit()
+	before := store.server.Backend().Size()
+	store.Reclaim(t.Context())
+	if after := store.server.Backend().Size(); before < 10<<20 || after > 1<<20 {
+		t.Errorf("the database went from %d to %d bytes", before, after)
+	}
+}
