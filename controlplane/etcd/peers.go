@@ -73,21 +73,23 @@ func (m *Member) Await(ctx context.Context) error {
 			"If they are gone for good, run wherry backup save here, and restore that", "port", m.config.Peer.Port())
 	})
 	defer notice.Stop()
-	ticker := time.NewTicker(changeRetry)
-	defer ticker.Stop()
+	// etcd's own signal of readiness takes many seconds more whenever its first proposal is lost.
 	for {
-		select {
-		case <-m.server.ReadyNotify():
+		// A member that lags far behind cannot catch up until the others know where to send a copy of the store.
+		if m.server.Lead() != 0 {
+			_ = m.announce(ctx)
+		}
+		try, cancel := context.WithTimeout(ctx, m.server.Cfg.ElectionTimeout())
+		err := m.server.LinearizableReadNotify(try)
+		if cancel(); err == nil {
 			return m.change(ctx, m.announce)
-		case <-m.server.StopNotify():
+		}
+		select {
+		case <-m.server.StoppingNotify():
 			return m.stopped()
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-ticker.C:
-			// One that lags far behind cannot get ready until the others know where to send a copy of the store.
-			if m.server.Lead() != 0 {
-				_ = m.announce(ctx)
-			}
+		default:
 		}
 	}
 }

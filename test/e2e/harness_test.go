@@ -161,6 +161,11 @@ func (c *cluster) start(flags ...string) (err error) {
 	if err := c.process.WaitForOutput(ctx, "Wherry is ready"); err != nil {
 		return fmt.Errorf("%w\n%s", err, c.process.Output())
 	}
+	return c.connect()
+}
+
+// connect makes the client from the kubeconfig that Wherry has written.
+func (c *cluster) connect() (err error) {
 	if c.config, err = c.Kubeconfig(); err != nil {
 		return err
 	}
