@@ -38,7 +38,7 @@ func TestTheShippedNginxConfigurationFrontsTheAPI(t *testing.T) {
 	} {
 		must(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
 	}
-	_, err = server.outside.Run(t.Context(), "sh", "-ec", `mkdir /var/lib/nginx /var/log/nginx; nginx -c "$0" </dev/null >/dev/null`, filepath.Join(dir, "nginx.conf"))
+	_, err = server.outside.Run(t.Context(), "sh", "-ec", `mkdir /var/lib/nginx /var/log/nginx; nginx -c "$0" >/var/log/nginx/start 2>&1 || { cat /var/log/nginx/start >&2; exit 1; }`, filepath.Join(dir, "nginx.conf"))
 	must(t, err)
 
 	node.join(t, server, server.token(t))
