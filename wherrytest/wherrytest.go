@@ -1,17 +1,19 @@
 // Package wherrytest starts Wherry's real control plane inside a test's process. It needs no download,
-// no root and no Docker.
+// no root and no Docker. The controllers run too, so owned objects are collected and namespaces are deleted.
 //
-//	config := wherrytest.Start(t, wherrytest.WithNodes(3))
+//	config := wherrytest.Start(t, wherrytest.WithNodes(3), wherrytest.WithCRDs("config/crd/bases"))
 //	client := kubernetes.NewForConfigOrDie(config)
 package wherrytest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -34,6 +36,9 @@ type settings struct {
 	nodes int
 	dir   string
 	log   logr.Logger
+
+	crds, webhooks []string
+	webhookServer  *WebhookServer
 }
 
 // An Option changes the cluster that is started.
@@ -49,7 +54,8 @@ func WithoutControllers() Option { return func(s *settings) { s.NoControllers = 
 // WithDataDir keeps the cluster in a folder of the caller's, so that it can be stopped and started again.
 func WithDataDir(path string) Option { return func(s *settings) { s.dir = path } }
 
-// WithLogger receives the control plane's log, which is otherwise dropped.
+// WithLogger receives the control plane's log, which is otherwise dropped. Some Kubernetes libraries log through klog
+// instead, which is the caller's to set.
 func WithLogger(log logr.Logger) Option { return func(s *settings) { s.log = log } }
 
 // WithControlPlane changes any other option of the control plane.
@@ -101,13 +107,10 @@ func New(ctx context.Context, options ...Option) (*Cluster, error) {
 }
 
 func (c *Cluster) start(ctx context.Context, s settings) (err error) {
-	if s.dir == "" {
-		if c.temporary, err = os.MkdirTemp("", "wherrytest-"); err != nil {
-			return err
-		}
-		s.dir = c.temporary
+	if c.temporary, err = os.MkdirTemp("", "wherrytest-"); err != nil {
+		return err
 	}
-	if c.dir, err = datadir.Open(s.dir); err != nil {
+	if c.dir, err = datadir.Open(cmp.Or(s.dir, filepath.Join(c.temporary, "data"))); err != nil {
 		return err
 	}
 	s.Dir = c.dir
@@ -128,6 +131,14 @@ func (c *Cluster) start(ctx context.Context, s settings) (err error) {
 		return err
 	}
 	c.Config.QPS = -1
+	if s.webhookServer != nil {
+		if err := s.webhookServer.prepare(c.temporary); err != nil {
+			return fmt.Errorf("preparing for webhooks: %w", err)
+		}
+	}
+	if err := c.installCRDs(ctx, s); err != nil {
+		return err
+	}
 
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	c.stopNodes = stop
@@ -138,7 +149,8 @@ func (c *Cluster) start(ctx context.Context, s settings) (err error) {
 		}
 		c.nodes.Go(func() { n.run(running) })
 	}
-	return nil
+	// These come last, since nothing serves them yet.
+	return c.installWebhooks(ctx, s)
 }
 
 // ConfigFor returns the configuration of a client that has a certificate for the given user and groups.
