@@ -63,6 +63,6 @@ func rootCommand() *cobra.Command {
 	root.Flags().StringVar(&showVersion, "version", "", "print the version; --version=raw adds the commit and the state of the tree")
 	root.Flags().Lookup("version").NoOptDefVal = "true"
 	root.AddCommand(clusterCommands()...)
-	root.AddCommand(composeCommand(), whyCommand(), kubectlCommand())
+	root.AddCommand(composeCommand(), whyCommand(), doctorCommand(), resetCommand(), kubectlCommand())
 	return root
 }

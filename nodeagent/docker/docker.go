@@ -143,6 +143,9 @@ func (e *Engine) Info(ctx context.Context) (engine.Info, error) {
 	if has("rootless") || has("userns") {
 		return engine.Info{}, errors.New("this Docker is rootless or remaps users: set DOCKER_HOST to one that runs as root without userns-remap")
 	}
+	if strings.Contains(info.OperatingSystem, "Docker Desktop") {
+		return engine.Info{}, errors.New("this is Docker Desktop, whose containers run in a virtual machine: set DOCKER_HOST to a Docker Engine on this host")
+	}
 	// With the containerd image store, images lie under containerd's root, which Docker does not report.
 	imageDir := info.DockerRootDir
 	if _, err := os.Stat(containerdRoot); err == nil && slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}) {
