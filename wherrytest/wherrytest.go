@@ -20,6 +20,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"wherry.dev/wherry/controlplane"
 	"wherry.dev/wherry/internal/cluster"
@@ -92,12 +93,16 @@ type Cluster struct {
 
 // New starts a cluster, which the caller must stop. ctx bounds only the start.
 func New(ctx context.Context, options ...Option) (*Cluster, error) {
-	s := settings{log: logr.Discard(), Options: controlplane.Options{
+	s := settings{Options: controlplane.Options{
 		Address: netip.MustParseAddr("127.0.0.1"), ClientQPS: -1,
 		Network: func(*cluster.Network) (cluster.Network, error) { return Network, nil },
 	}}
 	for _, option := range options {
 		option(&s)
+	}
+	// controller-runtime takes a zero logger for none, and then turns to its global one.
+	if s.log.IsZero() {
+		s.log = logr.New(ctrllog.NullLogSink{})
 	}
 	c := &Cluster{stopNodes: func() {}}
 	if err := c.start(klog.NewContext(ctx, s.log), s); err != nil {

@@ -20,7 +20,7 @@ func doctorCommand() *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 	}
 	format.bind(cmd.Flags())
-	settings := bindSettings(cmd.Flags(), "data-dir", "port", "agent-port", "node-ip", "pod-cidr", "service-cidr", "no-ingress", "no-agent")
+	settings := bindSettings(cmd.Flags(), "data-dir", "port", "agent-port", "peer-port", "node-ip", "pod-cidr", "service-cidr", "no-ingress", "no-agent")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := settings()
 		if err != nil {
@@ -28,7 +28,7 @@ func doctorCommand() *cobra.Command {
 		}
 		opts := doctor.Options{Config: c, AdminKubeconfig: filepath.Join(c.DataDir, adminKubeconfig)}
 		if len(args) > 0 {
-			server, err := serverURL(args[0])
+			server, err := serverURL(args[0], defaultPort)
 			if err != nil {
 				return err
 			}

@@ -26,12 +26,7 @@ import (
 	"wherry.dev/wherry/nodeagent"
 )
 
-// These are in the data folder.
-const (
-	formatFile    = "format"
-	agentFolder   = "agent"
-	volumesFolder = agentFolder + "/volumes"
-)
+const formatFile = "format"
 
 func resetCommand() *cobra.Command {
 	var yes, volumes bool
@@ -107,15 +102,15 @@ func reset(ctx context.Context, path string, volumes bool, out io.Writer, confir
 	}
 	// A control plane alone has made nothing on the host, where another Wherry may be at work.
 	var remains *nodeagent.Remains
-	if exists(filepath.Join(path, agentFolder)) || !used && os.Geteuid() == 0 {
-		if remains, err = nodeagent.FindRemains(ctx, filepath.Join(path, agentFolder)); err != nil {
+	if exists(filepath.Join(path, datadir.AgentFolder)) || !used && os.Geteuid() == 0 {
+		if remains, err = nodeagent.FindRemains(ctx, filepath.Join(path, datadir.AgentFolder)); err != nil {
 			return err
 		}
 		defer remains.Close()
 	} else if !used {
 		return fmt.Errorf("there is nothing in %s: use sudo, or give the --data-dir of wherry up", path)
 	}
-	stored, _ := os.ReadDir(filepath.Join(path, volumesFolder))
+	stored, _ := os.ReadDir(filepath.Join(path, datadir.VolumesFolder))
 	keepVolumes := !volumes && len(stored) > 0
 
 	fmt.Fprintln(out, "To be removed from this host:")
@@ -126,7 +121,7 @@ func reset(ctx context.Context, path string, volumes bool, out io.Writer, confir
 		fmt.Fprintf(out, "  the keys, store and snapshots in %s, and this cluster's context in your kubeconfig\n", path)
 	}
 	if volumes && len(stored) > 0 {
-		fmt.Fprintf(out, "  THE DATA OF ALL VOLUMES, in %s\n", filepath.Join(path, volumesFolder))
+		fmt.Fprintf(out, "  THE DATA OF ALL VOLUMES, in %s\n", filepath.Join(path, datadir.VolumesFolder))
 	}
 	if err := confirm(); err != nil {
 		return err
@@ -145,7 +140,7 @@ func reset(ctx context.Context, path string, volumes bool, out io.Writer, confir
 		}
 	}
 	if keepVolumes {
-		left = append(left, "The data of volumes stays in "+filepath.Join(path, volumesFolder)+". --volumes removes it.")
+		left = append(left, "The data of volumes stays in "+filepath.Join(path, datadir.VolumesFolder)+". --volumes removes it.")
 	}
 	_, err = fmt.Fprintln(out, strings.Join(append([]string{"Done."}, left...), " "))
 	return err
@@ -154,8 +149,8 @@ func reset(ctx context.Context, path string, volumes bool, out io.Writer, confir
 // clearDataDir removes the format last, so that a reset which is cut short can be run again. With kept volumes it
 // stays, so that a new cluster can take the folder.
 func clearDataDir(path string, keepVolumes bool) error {
-	agent, volumes := filepath.Join(path, agentFolder), filepath.Join(path, volumesFolder)
-	if err := errors.Join(empty(agent, filepath.Base(volumes)), empty(path, agentFolder, formatFile)); err != nil || keepVolumes {
+	agent, volumes := filepath.Join(path, datadir.AgentFolder), filepath.Join(path, datadir.VolumesFolder)
+	if err := errors.Join(empty(agent, filepath.Base(volumes)), empty(path, datadir.AgentFolder, formatFile)); err != nil || keepVolumes {
 		return err
 	}
 	// Either may be a link to another disk, which RemoveAll would not follow.

@@ -13,6 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// TunnelLink is the name of Wherry's VXLAN link.
+const TunnelLink = "wherry-vxlan"
+
 const dockerConfig = "/etc/docker/daemon.json"
 
 // A claim is a range that something else on the host uses.
@@ -93,6 +96,11 @@ func hostClaims() ([]claim, error) {
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listing routes: %w", err)
+	}
+	// The tunnel has an address of the pod range, for which the kernel makes a route of its own.
+	if tunnel, err := net.InterfaceByName(TunnelLink); err == nil {
+		addrs = slices.DeleteFunc(addrs, func(a netlink.Addr) bool { return a.LinkIndex == tunnel.Index })
+		routes = slices.DeleteFunc(routes, func(r netlink.Route) bool { return r.LinkIndex == tunnel.Index })
 	}
 	var claims []claim
 	for _, a := range addrs {

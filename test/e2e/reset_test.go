@@ -59,6 +59,10 @@ func TestDoctorAndResetOnTwoHosts(t *testing.T) {
 	state := func() []string {
 		return strings.Split(server.run(t, "sh", "-c", hostState+"; cat ~/.kube/config")+worker.run(t, "sh", "-c", hostState), "\n")
 	}
+	for _, host := range hosts {
+		// iptables-nft makes a built-in chain when it is first used, and keeps it when it is empty again.
+		host.run(t, "iptables", "-P", "INPUT", "ACCEPT")
+	}
 	before := state()
 	server.expect(t, true, "doctor", "ok       docker", "ok       kernel", "ok       ranges", "ok       firewall", "TCP port 80, which Ingresses need, is in use")
 	server.expect(t, false, "doctor --port 80 --pod-cidr 198.51.0.0/16", "PROBLEM  ports", "--port", "PROBLEM  ranges", "overlaps")
@@ -87,10 +91,13 @@ spec:
 	n.kubectl("rollout", "status", "daemonset/web")
 
 	server.expect(t, true, "doctor", "the agent of host-2 answers", "the pods of host-2 are reached by wherry-vxlan")
-	worker.expect(t, true, "doctor "+server.Addr().String(), "the API answers", "the pods of host-1 are reached")
+	// The tunnel's own address is no obstacle to a restart.
+	worker.stopWherry(t)
+	worker.join(t, server, "")
+	worker.expect(t, true, "doctor", "the API answers", "the pods of host-1 are reached")
 	worker.run(t, "sh", "-ec", "iptables -P INPUT DROP; iptables -A INPUT -p tcp -j ACCEPT")
 	server.expect(t, false, "doctor", "the pods of host-2 cannot be reached", "allow UDP 8472")
-	worker.expect(t, false, "doctor "+server.Addr().String(), "iptables turns away")
+	worker.expect(t, false, "doctor", "iptables turns away")
 	worker.run(t, "sh", "-ec", "iptables -P INPUT ACCEPT; iptables -D INPUT -p tcp -j ACCEPT")
 
 	server.expect(t, false, "reset --yes", "already running")

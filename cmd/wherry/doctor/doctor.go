@@ -72,9 +72,10 @@ type Options struct {
 
 // stored is what a server's or a node's file says of the cluster.
 type stored struct {
-	Network cluster.Network `json:"network"`
-	CA      json.RawMessage `json:"ca"`
-	Servers []string        `json:"servers"`
+	Network   cluster.Network `json:"network"`
+	CA        json.RawMessage `json:"ca"`
+	Addresses []string        `json:"addresses"`
+	Servers   []string        `json:"servers"`
 }
 
 type exam struct {

@@ -132,7 +132,7 @@ func (e *exam) ports(context.Context) {
 	}{
 		{serves, "tcp", e.Port, Problem, "the API needs", "choose another with --port"},
 		{!e.NoAgent, "tcp", e.AgentPort, Problem, "the agent needs", "choose another with --agent-port"},
-		{serves, "tcp", peerPort, Warning, "a second server needs", "choose another with --peer-port"},
+		{serves, "tcp", e.PeerPort, Warning, "a second server needs", "choose another with --peer-port"},
 		{!e.NoAgent && noTunnel != nil, "udp", cluster.OverlayPort, Warning, "nodes on different segments need", "keep all nodes on one segment"},
 		{serves && !e.NoAgent && !e.NoIngress, "tcp", 80, Warning, "Ingresses need", "do without them: --no-ingress"},
 		{serves && !e.NoAgent && !e.NoIngress, "tcp", 443, Warning, "Ingresses with TLS need", "do without them: --no-ingress"},
@@ -146,8 +146,6 @@ func (e *exam) ports(context.Context) {
 		e.ok("those that Wherry needs are free")
 	}
 }
-
-const peerPort = 2380
 
 func (e *exam) ranges(context.Context) {
 	addr := e.NodeIP
@@ -193,7 +191,7 @@ func (e *exam) firewall(ctx context.Context) {
 		e.problem(fmt.Errorf("the rules cannot be read (%w)", err), "see the check of the kernel")
 		return
 	}
-	ports := fmt.Sprintf("between hosts, allow TCP %d, %d and %d, and UDP %d", e.Port, e.AgentPort, peerPort, cluster.OverlayPort)
+	ports := fmt.Sprintf("between hosts, allow TCP %d, %d and %d, and UDP %d", e.Port, e.AgentPort, e.PeerPort, cluster.OverlayPort)
 	if dropsInput {
 		e.add(Warning, "iptables turns away connections that no rule accepts, as ufw has it do", ports)
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,7 +31,6 @@ const (
 	mostSkew = 30 * time.Second
 
 	nodeCredentials = "node-client.pem"
-	serverLabel     = "node-role.kubernetes.io/control-plane"
 )
 
 // knock opens a connection and closes it again.
@@ -88,7 +88,7 @@ func (e *exam) runAll(probes []func() Finding) {
 }
 
 func (e *exam) nodes(ctx context.Context) {
-	servers := e.Servers
+	servers := slices.Concat(e.Addresses, e.Servers)
 	if e.Server != "" {
 		servers = []string{e.Server}
 	}
@@ -116,7 +116,7 @@ func (e *exam) credentials(ctx context.Context, servers []string) (*rest.Config,
 	}
 	config := &rest.Config{}
 	config.CertFile = filepath.Join(e.DataDir, nodeCredentials)
-	config.KeyFile, config.ServerName = config.CertFile, "kubernetes"
+	config.KeyFile, config.ServerName = config.CertFile, cluster.APIService
 	for _, server := range servers {
 		if config.Host = "https://" + server; knock(ctx, server) == nil {
 			return config, json.Unmarshal(e.CA, &config.CAData)
@@ -163,9 +163,11 @@ func (e *exam) probesOf(ctx context.Context, node *corev1.Node, peer peers.Peer)
 	if e.isServer {
 		port("the agent", uint16(node.Status.DaemonEndpoints.KubeletEndpoint.Port))
 	}
-	if _, isServer := node.Labels[serverLabel]; isServer && e.isServer {
+	if _, isServer := node.Labels[cluster.ServerLabel]; isServer && e.isServer {
 		port("the API", e.Port)
-		port("the store", peerPort)
+		if len(e.EtcdServers) == 0 {
+			port("the store", e.PeerPort)
+		}
 	}
 	if !e.NoAgent {
 		probes = append(probes, func() Finding { return reachPods(ctx, node.Name, peer) })

@@ -93,7 +93,7 @@ func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
 		Controller:              ctrlconfig.Controller{SkipNameValidation: new(true)},
 		GracefulShutdownTimeout: new(stopTimeout),
 		MapperProvider:          m.Kinds.provideMapper,
-		Client:                  client.Options{HTTPClient: httpClient},
+		Client:                  client.Options{HTTPClient: httpClient, Log: m.log},
 		Cache: cache.Options{
 			HTTPClient: httpClient, SyncPeriod: new(time.Duration(0)), DefaultTransform: slim,
 			NewInformer: func(lw toolscache.ListerWatcher, obj runtime.Object, _ time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {

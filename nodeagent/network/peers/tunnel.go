@@ -16,7 +16,7 @@ import (
 )
 
 // TunnelLink is the name of the VXLAN link.
-const TunnelLink = "wherry-vxlan"
+const TunnelLink = hostnet.TunnelLink
 
 const (
 	tunnelID       = 87
