@@ -52,7 +52,8 @@ func New[K comparable](m *Manager, name string, workers int, pass func(context.C
 	retries, log := backoff(), m.log.WithValues("controller", name)
 	// reported holds the error last logged for each key that is failing, so that a lasting fault takes one line.
 	var reported sync.Map
-	_, err := controller.NewTyped(name, m.runtime, controller.TypedOptions[K]{
+	runner, err := controller.NewTypedUnmanaged(name, controller.TypedOptions[K]{
+		SkipNameValidation: new(true),
 		MaxConcurrentReconciles: workers,
 		NewQueue:                func(string, workqueue.TypedRateLimiter[K]) workqueue.TypedRateLimitingInterface[K] { return c.queue },
 		LogConstructor:          func(*K) logr.Logger { return log.V(1) },
@@ -72,7 +73,9 @@ func New[K comparable](m *Manager, name string, workers int, pass func(context.C
 			return reconcile.Result{RequeueAfter: Sooner(recheckIn, retries.When(key))}, nil
 		}),
 	})
-	m.Check("adding the controller "+name, err)
+	if m.Check("adding the controller "+name, err); err == nil {
+		m.Go(runner.Start)
+	}
 	return c
 }
 

@@ -67,10 +67,6 @@ func newKinds(config *rest.Config, httpClient *http.Client) (*Kinds, error) {
 	return k, nil
 }
 
-func (k *Kinds) provideMapper(*rest.Config, *http.Client) (meta.RESTMapper, error) {
-	return k.Mapper, nil
-}
-
 // Get returns a kind, if the API is known to serve it.
 func (k *Kinds) Get(kind schema.GroupKind) (Kind, bool) {
 	found, ok := (*k.known.Load())[kind]
@@ -186,7 +182,7 @@ func (m *Manager) matchWatches(ctx context.Context) (err error) {
 			m.mu.Lock()
 			delete(m.watched, w.kind.GroupKind())
 			m.mu.Unlock()
-			err = errors.Join(err, m.runtime.GetCache().RemoveInformer(ctx, metadataOf(w.kind)))
+			err = errors.Join(err, m.cache.RemoveInformer(ctx, metadataOf(w.kind)))
 		}
 	}
 	for _, kind := range m.Kinds.All() {

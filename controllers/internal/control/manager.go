@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -28,9 +29,6 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	ctrlconfig "sigs.k8s.io/controller-runtime/pkg/config"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 )
 
 const (
@@ -51,7 +49,8 @@ type Manager struct {
 	Kinds      *Kinds
 	Clock      clock.PassiveClock
 
-	runtime  manager.Manager
+	cache cache.Cache
+	tasks []func(context.Context) error
 	log      logr.Logger
 	events   record.EventBroadcaster
 	setupErr error
@@ -86,24 +85,12 @@ func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.runtime, err = manager.New(config, manager.Options{
-		Logger:                  m.log.V(1),
-		BaseContext:             func() context.Context { return context.WithoutCancel(ctx) },
-		Metrics:                 metricsserver.Options{BindAddress: "0"},
-		Controller:              ctrlconfig.Controller{SkipNameValidation: new(true)},
-		GracefulShutdownTimeout: new(stopTimeout),
-		MapperProvider:          m.Kinds.provideMapper,
-		Client:                  client.Options{HTTPClient: httpClient, Log: m.log},
-		Cache: cache.Options{
-			HTTPClient: httpClient, SyncPeriod: new(time.Duration(0)), DefaultTransform: slim,
-			NewInformer: func(lw toolscache.ListerWatcher, obj runtime.Object, _ time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-				indexers[byOwner] = ownerKeys
-				return loggingInformer{toolscache.NewSharedIndexInformer(lw, obj, 0, indexers), m.log}
-			},
-		},
-		NewCache: func(config *rest.Config, opts cache.Options) (cache.Cache, error) {
-			shared, err := cache.New(config, opts)
-			return promptCache{shared, m}, err
+	// The library's own manager would add only a client that uses its global logger, which is not ours to set.
+	m.cache, err = cache.New(config, cache.Options{
+		HTTPClient: httpClient, Mapper: m.Kinds.Mapper, SyncPeriod: new(time.Duration(0)), DefaultTransform: slim,
+		NewInformer: func(lw toolscache.ListerWatcher, obj runtime.Object, _ time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+			indexers[byOwner] = ownerKeys
+			return loggingInformer{toolscache.NewSharedIndexInformer(lw, obj, 0, indexers), m.log}
 		},
 	})
 	if err != nil {
@@ -131,7 +118,7 @@ func (m *Manager) Run(ctx context.Context, onReady func()) error {
 		return nil
 	})
 	if err = m.setupErr; err == nil {
-		err = m.runtime.Start(ctx)
+		err = m.runTasks(ctx)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -139,10 +126,33 @@ func (m *Manager) Run(ctx context.Context, onReady func()) error {
 	return err
 }
 
-// Go runs a function once the caches are full. Its error ends the manager.
-func (m *Manager) Go(run func(context.Context) error) {
-	m.Check("adding a task", m.runtime.Add(manager.RunnableFunc(run)))
+func (m *Manager) runTasks(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return m.cache.Start(ctx) })
+	// This learns that the caches are full without the library's 100 ms poll.
+	for _, w := range m.allWatched() {
+		if w.declared {
+			toolscache.WaitFor(ctx, "", w.informer.HasSyncedChecker())
+		}
+	}
+	if ctx.Err() == nil {
+		for _, task := range m.tasks {
+			group.Go(func() error { return task(ctx) })
+		}
+	}
+	stopped := make(chan error, 1)
+	go func() { stopped <- group.Wait() }()
+	<-ctx.Done()
+	select {
+	case err := <-stopped:
+		return err
+	case <-time.After(stopTimeout):
+		return context.Cause(ctx)
+	}
 }
+
+// Go has Run start a function once the caches are full. Its error ends the manager.
+func (m *Manager) Go(run func(context.Context) error) { m.tasks = append(m.tasks, run) }
 
 // Recorder returns a source of Events.
 func (m *Manager) Recorder(component string) record.EventRecorder {
@@ -165,21 +175,6 @@ func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
 		return event, nil
 	}
 	return created, err
-}
-
-// promptCache learns that it is full without the library's 100 ms poll.
-type promptCache struct {
-	cache.Cache
-	m *Manager
-}
-
-func (c promptCache) WaitForCacheSync(ctx context.Context) bool {
-	for _, w := range c.m.allWatched() {
-		if w.declared && !toolscache.WaitFor(ctx, "", w.informer.HasSyncedChecker()) {
-			return false
-		}
-	}
-	return true
 }
 
 // loggingInformer keeps an informer off controller-runtime's global logger, which we never set.

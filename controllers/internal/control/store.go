@@ -143,7 +143,7 @@ func (m *Manager) declare(example client.Object) *watched {
 }
 
 func (m *Manager) watch(ctx context.Context, kind schema.GroupVersionKind, example client.Object, declared bool) (*watched, error) {
-	informer, err := m.runtime.GetCache().GetInformer(ctx, example, cache.BlockUntilSynced(false))
+	informer, err := m.cache.GetInformer(ctx, example, cache.BlockUntilSynced(false))
 	if err != nil {
 		return nil, err
 	}
