@@ -42,9 +42,9 @@ func (r *run) planFillings(ctx context.Context) ([]filling, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", sourceOf(c.object), err)
 		}
-		// Anything but the same copy again would leave half of it in place.
-		if begun := have.Annotations[fillAnnotation]; begun != "" && begun != fromImage && begun != from {
-			return nil, fmt.Errorf("the copy of %s was cut short: copy it again, or start afresh with kubectl -n %s delete %s", begun, have.Namespace, nameOf(c.object))
+		// Anything but the same source again would be mixed with what is there.
+		if begun := have.Annotations[fillAnnotation]; begun != "" && begun != cmp.Or(from, fromImage) {
+			return nil, fmt.Errorf("filling %s from %s was cut short: choose the same again, or start afresh with kubectl -n %s delete %[1]s", nameOf(c.object), begun, have.Namespace)
 		}
 		plan = append(plan, filling{c, from})
 	}
@@ -52,7 +52,7 @@ func (r *run) planFillings(ctx context.Context) ([]filling, error) {
 }
 
 // fromImage is the value of fillAnnotation where no Docker volume is copied. None can have this name.
-const fromImage = "(image)"
+const fromImage = "the image"
 
 func (r *run) chooseSource(ctx context.Context, c *claim) (string, error) {
 	volume, err := formerVolume(ctx, r.project.Name, c)
