@@ -15,6 +15,7 @@ import (
 	"wherry.dev/wherry/controllers/internal/podtest"
 	"wherry.dev/wherry/controllers/namespace"
 	"wherry.dev/wherry/controllers/node"
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/controllers/podgc"
 	"wherry.dev/wherry/wherrytest"
 )
@@ -30,7 +31,7 @@ func TestSilentNodeIsLostAndThenLosesItsPods(t *testing.T) {
 	clock := clocktesting.NewFakePassiveClock(time.Now())
 	m.Clock = clock
 	namespace.AddContents(m)
-	node.AddLifecycle(m)
+	node.AddLifecycle(m, cluster.IsDead)
 	node.AddEviction(m)
 	podgc.Add(m)
 	var running sync.WaitGroup

@@ -2,6 +2,7 @@ package controlplane_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -82,10 +83,15 @@ func TestDamageIsReportedAndNeverReplacedByAnEmptyCluster(t *testing.T) {
 		"no store":         {"etcd", os.RemoveAll},
 		"no database":      {"etcd/member/snap/db", os.Remove},
 		"garbled database": {"etcd/member/snap/db", garble},
-		"no log":           {"etcd/member/wal/0000000000000000-0000000000000000.wal", os.Remove},
-		"garbled log":      {"etcd/member/wal/0000000000000000-0000000000000000.wal", garble},
-		"no keys":          {"server.json", os.Remove},
-		"empty keys":       {"server.json", empty},
+		"short database":   {"etcd/member/snap/db", func(path string) error { return os.Truncate(path, 5*4096) }},
+		"garbled pages": {"etcd/member/snap/db", func(path string) error {
+			content, err := os.ReadFile(path)
+			return errors.Join(err, os.WriteFile(path, append(content[:2*4096], bytes.Repeat([]byte("garbage!"), len(content)/8)...), 0o600))
+		}},
+		"no log":      {"etcd/member/wal/0000000000000000-0000000000000000.wal", os.Remove},
+		"garbled log": {"etcd/member/wal/0000000000000000-0000000000000000.wal", garble},
+		"no keys":     {"server.json", os.Remove},
+		"empty keys":  {"server.json", empty},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()

@@ -8,28 +8,29 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/proxy/grpcproxy/adapter"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 )
 
 // inProcessClient is v3client.New without its deadlock. There, the client stops reading responses while it
 // sends a request, and the server stops reading requests while its responses go unread, with next to no
 // buffer between them. Cancelling some dozens of watches at once then freezes every watch for good.
-func inProcessClient(server *etcdserver.EtcdServer) *clientv3.Client {
+func (m *Member) inProcessClient() *clientv3.Client {
+	server := m.server
 	client := v3client.New(server)
 	_ = client.Watcher.Close() // It has no stream yet.
 	client.Watcher = clientv3.NewWatchFromWatchClient(queuedWatches{adapter.WatchServerToWatchClient(v3rpc.NewWatchServer(server))}, client)
-	client.KV = clientv3.NewKVFromKVClient(patientKV{adapter.KvServerToKvClient(v3rpc.NewQuotaKVServer(server)), server}, client)
+	client.KV = clientv3.NewKVFromKVClient(patientKV{adapter.KvServerToKvClient(v3rpc.NewQuotaKVServer(server)), m}, client)
 	return client
 }
 
 // patientKV carries requests across an election.
 type patientKV struct {
 	pb.KVClient
-	server *etcdserver.EtcdServer
+	*Member
 }
 
 func (kv patientKV) Range(ctx context.Context, request *pb.RangeRequest, opts ...grpc.CallOption) (*pb.RangeResponse, error) {
@@ -49,6 +50,7 @@ func (kv patientKV) Txn(ctx context.Context, request *pb.TxnRequest, opts ...grp
 			return nil, err
 		}
 	}
+	defer kv.wrote(proto.Size(request))
 	return kv.KVClient.Txn(ctx, request, opts...)
 }
 

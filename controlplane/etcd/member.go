@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -58,6 +59,8 @@ type Member struct {
 	server   *etcdserver.EtcdServer
 	// shrunkAt is the revision at which shrinking last left the store full.
 	shrunkAt int64
+	// unsettled counts the bytes written since the last forced commit, and allocated those that the database has on disk.
+	unsettled, allocated atomic.Int64
 
 	mu    sync.Mutex
 	peers *http.Server
@@ -69,7 +72,7 @@ func (c Config) embed(log klog.Logger) *embed.Config {
 	config.ListenPeerUrls, config.ListenClientUrls = nil, nil
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
 		zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.AddSync(etcdLog{log}), zapcore.ErrorLevel),
-		zap.WithFatalHook(zapcore.WriteThenPanic)))
+		zap.WithFatalHook(onFatal{c.Dir, log})))
 	// Each of these timers wakes an idle process. A lost leader is replaced after one to two election timeouts.
 	config.TickMs, config.ElectionMs = 300, 1500
 	// Writes are durable through the log, however long a batch stays open.
@@ -118,7 +121,8 @@ func Open(ctx context.Context, config Config) (m *Member, err error) {
 	if err != nil {
 		return nil, err
 	}
-	m = &Member{Client: inProcessClient(embedded.Server), config: config, embedded: embedded, server: embedded.Server}
+	m = &Member{config: config, embedded: embedded, server: embedded.Server}
+	m.Client = m.inProcessClient()
 	if len(config.Others) == 0 {
 		if err := m.replay(ctx); err != nil {
 			m.Close()

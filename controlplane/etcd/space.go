@@ -4,24 +4,70 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	etcddir "go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.uber.org/zap/zapcore"
 	"k8s.io/klog/v2"
 
 	"wherry.dev/wherry/internal/datadir"
 )
 
-const spaceCheck = time.Minute
+const (
+	spaceCheck = time.Minute
+	// The database has headroom allocated beyond its end, so that it can finish a batch on a disk that another
+	// program has just filled.
+	maxBatchBytes, headroom = 4 << 20, 16 << 20
+)
+
+// wrote keeps the open batch small. Until it is committed, the disk looks emptier than it is.
+func (m *Member) wrote(bytes int) {
+	if m.unsettled.Add(int64(bytes)) > maxBatchBytes {
+		m.unsettled.Store(0)
+		m.server.Backend().ForceCommit()
+		m.allocate()
+	}
+}
+
+func (m *Member) allocate() {
+	size := m.server.Backend().Size()
+	if size+headroom/2 < m.allocated.Load() {
+		return
+	}
+	if file, err := os.OpenFile(etcddir.ToBackendFileName(m.config.Dir), os.O_WRONLY, 0); err == nil {
+		defer file.Close()
+		if fileutil.Preallocate(file, size+headroom, false) == nil {
+			m.allocated.Store(size + headroom)
+		}
+	}
+}
+
+// onFatal says what to do when etcd cannot go on because the disk is full. Other causes panic, which Open reports.
+type onFatal struct {
+	dir string
+	log klog.Logger
+}
+
+func (f onFatal) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
+	if datadir.FreeBytes(f.dir) >= datadir.Reserve/2 {
+		panic(entry.Message)
+	}
+	f.log.Error(nil, "The disk is full. No acknowledged write is lost: make room, and start Wherry again", "folder", f.dir)
+	os.Exit(1)
+}
 
 // Reclaim gives back the room that a mostly empty database takes, and makes a full store take writes again if
 // its history or deleted objects were what filled it. etcd itself refuses them from then on, across restarts,
 // until an operator lifts its alarm. Nobody could, as this store has no socket.
 func (m *Member) Reclaim(ctx context.Context) {
+	defer m.allocate()
 	var err error
 	database := m.server.Backend()
 	if alarms := m.ownAlarms(); len(alarms) > 0 {
@@ -82,6 +128,7 @@ func (m *Member) defragment() error {
 	if needed := uint64(m.server.Backend().SizeInUse()) + datadir.Reserve/2; datadir.FreeBytes(m.config.Dir) < needed {
 		return fmt.Errorf("rewriting the database needs %d MiB free on the disk of %s", needed>>20, m.config.Dir)
 	}
+	defer m.allocated.Store(0)
 	if err := m.server.Defragment(); err != nil {
 		return fmt.Errorf("rewriting the database: %w", err)
 	}

@@ -120,9 +120,7 @@ func TestTheLastServerRecoversFromLostQuorum(t *testing.T) {
 	must(t, lost.PowerOff(t.Context()))
 
 	left.stop(t)
-	var err error
-	left.process, err = left.Start(t.Context(), left.binary, "up")
-	must(t, err)
+	left.launch(t)
 	must(t, left.process.WaitForOutput(t.Context(), "run wherry backup save here"))
 	if said := left.run(t, left.binary, "backup", "save", "/var/lib/backup"); !strings.Contains(said, "out of touch") {
 		t.Errorf("it says: %s", said)

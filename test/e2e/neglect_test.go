@@ -84,9 +84,7 @@ func TestAHostFollowsItsNetwork(t *testing.T) {
 		c.run(t, "sh", "-ec", "ip addr flush dev eth0; ip addr add "+addr+"/24 dev eth0; ip route replace default via 198.51.100.1")
 	}
 	c.run(t, "sh", "-ec", "ip addr flush dev eth0; ip addr flush dev docker0")
-	var err error
-	c.process, err = c.Start(t.Context(), "env", "-u", "KUBECONFIG", "-u", "SUDO_USER", c.binary, "up")
-	must(t, err)
+	c.launch(t)
 	must(t, c.process.WaitForOutput(t.Context(), "Waiting for the network"))
 	move("198.51.100.11")
 	must(t, c.process.WaitForOutput(t.Context(), "Wherry is ready"))
@@ -129,7 +127,7 @@ func TestWritesAreRefusedBeforeTheDiskFills(t *testing.T) {
 	}
 
 	t.Log("another program takes the rest")
-	c.run(t, "sh", "-c", "head -c $(($(df -B1 --output=avail /var/lib/small | tail -1) - 1000000)) /dev/zero >/var/lib/small/other")
+	c.run(t, "sh", "-c", "cat /dev/zero >/var/lib/small/other || true")
 	must(t, maps.Delete(t.Context(), "m0", metav1.DeleteOptions{}))
 	c.stop(t)
 	c.run(t, "rm", "/var/lib/small/other")
