@@ -120,6 +120,10 @@ func (e *exam) ports(context.Context) {
 		e.ok("Wherry is running, and has its ports")
 		return
 	}
+	// Without root, the Wherry that has the ports cannot be told from a stranger.
+	if !e.NoAgent && !e.hasRoot() {
+		return
+	}
 	serves := !e.isNode && e.Server == ""
 	_, noTunnel := netlink.LinkByName(peers.TunnelLink)
 	before := len(e.Findings)
@@ -139,7 +143,7 @@ func (e *exam) ports(context.Context) {
 	} {
 		if p.wanted && inUse(p.network, p.port) {
 			e.add(p.status, fmt.Sprintf("%s port %d, which %s, is in use", strings.ToUpper(p.network), p.port, p.use),
-				fmt.Sprintf("stop the program that ss -lnp%c sport = %d shows, or %s", p.network[0], p.port, p.remedy))
+				fmt.Sprintf("stop the program that ss -lnp%c sport = :%d shows, or %s", p.network[0], p.port, p.remedy))
 		}
 	}
 	if len(e.Findings) == before {
