@@ -95,6 +95,9 @@ func TestConvert(t *testing.T) {
 		"an empty entrypoint clears the image's": {`services: {a: {image: a, entrypoint: [], command: run it, extra_hosts: ["h:host-gateway"]}}`, map[string]string{
 			"deployment/a {APP.command} {POD.hostAliases[0].ip}": `["run","it"] 192.0.2.1`,
 		}},
+		"an image that another service builds": {`services: {a: {image: "i:1", build: .}, b: {image: "i:1"}}`, map[string]string{
+			"deployment/b {APP.imagePullPolicy} {POD.nodeSelector.*}": "Never here",
+		}},
 		"a profile that is not chosen": {`services: {a: {image: a}, b: {image: a, profiles: [x], devices: [/dev/x]}}`, map[string]string{"deployment/b {}": "no such object"}},
 	} {
 		t.Run(name, func(t *testing.T) {

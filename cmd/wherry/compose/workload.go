@@ -103,9 +103,10 @@ func (t *translation) chooseImage() {
 	default:
 		t.refuse(t.path+".pull_policy", "choose always, never, missing or build")
 	}
-	if t.Build != nil {
-		t.screen(t.path+".build", t.Build, buildKeys)
-		// Each build takes the same tag, so a copy on another node could be an old one.
+	t.screen(t.path+".build", t.Build, buildKeys)
+	builds := func(s types.ServiceConfig) bool { return s.Build != nil && imageOf(t.project, s) == t.container.Image }
+	if slices.ContainsFunc(slices.Collect(maps.Values(t.project.Services)), builds) {
+		// Not every node's images travel, and a registry's of the same name would be a stranger's.
 		t.pin("build")
 		t.container.ImagePullPolicy = corev1.PullNever
 	}

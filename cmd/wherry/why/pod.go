@@ -155,7 +155,7 @@ func (w *world) waiting(c container, state *corev1.ContainerStateWaiting) []Find
 	case "", "ContainerCreating", "PodInitializing":
 		return nil
 	case "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName":
-		fix := fmt.Sprintf("Correct the name, add imagePullSecrets for a private registry, or build it on node %s.", c.pod.Spec.NodeName)
+		fix := "Correct the name, add imagePullSecrets for a private registry, or build it on a server or on node " + c.pod.Spec.NodeName + "."
 		if c.spec.ImagePullPolicy == corev1.PullAlways {
 			fix += " An image that was built there needs imagePullPolicy: IfNotPresent, or a tag other than latest."
 		}

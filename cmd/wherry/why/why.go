@@ -91,6 +91,9 @@ func (c *Client) One(ctx context.Context, namespace, kind, name string) (Report,
 	if err != nil {
 		return Report{}, err
 	}
+	if obj.GetObjectKind().GroupVersionKind().GroupKind().String() == "Namespace" && obj.GetDeletionTimestamp() == nil {
+		return c.All(ctx, name)
+	}
 	w, err := c.observe(ctx, obj.GetNamespace())
 	if err != nil {
 		return Report{}, err

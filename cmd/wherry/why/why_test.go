@@ -100,6 +100,7 @@ func TestCausesOnACluster(t *testing.T) {
 		"policy-open": {[]string{healthy, exposed, policy(`{podSelector: {}, ingress: [{ports: [{port: 8000, endPort: 9000}]}]}`)}, "svc/web", "", []string{"Nothing is wrong", "Only the clients"}},
 		"policy-dns":  {[]string{healthy, policy(`{podSelector: {}, policyTypes: [Egress]}`)}, "deploy/web", "", []string{"Nothing is wrong", "cannot look up names"}},
 		"ingress":     {[]string{healthy, exposed, ingress, policy(`{podSelector: {}, ingress: [{from: [{podSelector: {}}]}]}`)}, "ing/web", BlockingPolicy, []string{"wherry-ingress"}},
+		"whole":       {[]string{ingress}, "ns/whole", MissingService, []string{"ingress/web, in whole"}},
 		"no-service":  {[]string{ingress}, "ing/web", MissingService, []string{"the Service web"}},
 	} {
 		t.Run(name, func(t *testing.T) {
