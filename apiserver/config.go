@@ -33,6 +33,7 @@ import (
 	"wherry.dev/wherry/apiserver/authn"
 	"wherry.dev/wherry/apiserver/authz"
 	"wherry.dev/wherry/apiserver/enroll"
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/join"
 	"wherry.dev/wherry/internal/version"
 )
@@ -51,7 +52,7 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 	c.EffectiveVersion = buildVersion{compatibility.NewEffectiveVersionFromString(version.Kubernetes, "", "")}
 	c.PublicAddress = s.opts.Address.AsSlice()
 	c.SkipOpenAPIInstallation = true
-	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "proxy", "log", "portforward"))
+	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "proxy", "log", "portforward", cluster.ImageSubresource))
 	c.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
 		return genericapiserver.DefaultBuildHandlerChain(limitBodies(obeyFences(api), c), c)
 	}

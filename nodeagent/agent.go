@@ -127,8 +127,8 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 
 	a.network, err = network.New(network.Options{
 		NodeName: a.NodeName, NodeIP: a.NodeIP, Cluster: a.Network, Events: a.events, ProxyAddress: a.ProxyAddress,
-		Balanced: a.reportBalanced, Held: true,
-		Nodes: a.api.all.Core().V1().Nodes(), Services: a.api.all.Core().V1().Services(), EndpointSlices: a.api.all.Discovery().V1().EndpointSlices(),
+		Balanced: a.reportBalanced,
+		Nodes:    a.api.all.Core().V1().Nodes(), Services: a.api.all.Core().V1().Services(), EndpointSlices: a.api.all.Discovery().V1().EndpointSlices(),
 		Policies: a.api.all.Networking().V1().NetworkPolicies(), OwnPods: a.api.ownPods.Core().V1().Pods(),
 	})
 	if err != nil {
@@ -161,6 +161,7 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 	}
 	a.spawn(ctx, (&node.Heartbeat{Client: a.api.leases, Node: a.node.Current}).Run)
 	a.spawn(ctx, a.newEviction().Run)
+	a.spawn(ctx, func(ctx context.Context) { images.Follow(ctx, a.engine, a.node.SetImages) })
 	a.spawn(ctx, (&localvolume.Keeper{Dir: filepath.Join(a.DataDir, volumesDir), NodeName: a.NodeName, Client: a.api.CoreV1()}).Run)
 	defer objects.Wait()
 	return a.pods.Run(ctx)
@@ -231,12 +232,12 @@ func (a *agent) newPods(ctx context.Context, objects *refs.Cache) {
 	a.pods = pods.New(pods.Config{
 		Dir: filepath.Join(a.DataDir, podsDir), LogDir: logDir, SeccompDir: filepath.Join(a.DataDir, seccompDir),
 		NodeIP: a.NodeIP, Cluster: a.Network, Node: a.node,
-		Features: podspec.Features{AppArmor: info.AppArmor, RecursiveReadOnly: info.RecursiveReadOnly, UnsafeSysctls: a.AllowedUnsafeSysctls},
+		Features: podspec.Features{AppArmor: info.AppArmor, SELinux: info.SELinux, RecursiveReadOnly: info.RecursiveReadOnly, UnsafeSysctls: a.AllowedUnsafeSysctls},
 
 		Client: a.api.CoreV1(), Objects: objects, Events: a.events, RuntimeHandler: a.api.runtimeHandler,
 		PodInformer: a.api.ownPods.Core().V1().Pods(), ServiceInformer: a.api.all.Core().V1().Services(),
 
-		Containers: a.engine, Streams: a.engine, EngineEvents: a.engine, Images: a.images,
+		Containers: a.engine, Streams: a.engine, EngineEvents: a.engine, Images: a.images, Builders: a.buildersFor,
 		EngineHealth: func(err error) {
 			if err == nil && down { // It may have been upgraded.
 				err = a.describeEngine(ctx)
@@ -254,7 +255,7 @@ func (a *agent) newEviction() *eviction.Watcher {
 	info := a.info.Load()
 	return &eviction.Watcher{
 		Thresholds: a.thresholds(), Dirs: []string{a.DataDir, info.ImageDir, info.LogDir}, ImageDir: info.ImageDir,
-		Memory: stats.HostMemory, Disk: stats.DiskOf, WrittenBytes: a.engine.WrittenBytes,
+		Memory: stats.HostMemory, Disk: stats.DiskOf, Processes: stats.HostProcesses, WrittenBytes: a.engine.WrittenBytes,
 		Pods: a.pods.Pods, Evict: a.pods.Evict, CleanImages: a.images.CleanUp, Report: a.node.SetPressure,
 	}
 }
@@ -262,7 +263,7 @@ func (a *agent) newEviction() *eviction.Watcher {
 func (a *agent) serve(ctx context.Context) error {
 	s := server.Server{
 		Guard: server.NewGuard(a.NodeName, a.ClientCAs, a.api.AuthenticationV1().TokenReviews(), a.api.AuthorizationV1().SubjectAccessReviews()),
-		Pods:  a.pods, Streams: a.engine,
+		Pods:  a.pods, Streams: a.engine, Images: a.engine,
 		Stats: &stats.Collector{NodeName: a.NodeName, DataDir: a.DataDir, ImageDir: a.info.Load().ImageDir, Pods: a.pods.Pods},
 	}
 	return s.Serve(ctx, a.Listener, a.GetCertificate)

@@ -55,6 +55,7 @@ var (
 	forOwnPods = []rbacv1.PolicyRule{
 		rule("", "pods", "get delete"),
 		rule("", "pods/status", "get update patch"),
+		rule("", "pods/"+cluster.ImageSubresource, "get"),
 		rule("", "secrets configmaps persistentvolumeclaims", "get list watch"),
 		rule("", "serviceaccounts", "get"),
 		rule("", "serviceaccounts/token", "create"),

@@ -154,7 +154,7 @@ func (e *Engine) Info(ctx context.Context) (engine.Info, error) {
 	return engine.Info{
 		Name: "docker", Version: info.ServerVersion, OS: info.OperatingSystem, Kernel: info.KernelVersion,
 		ImageDir: imageDir, LogDir: info.DockerRootDir,
-		AppArmor: has("apparmor"),
+		AppArmor: has("apparmor"), SELinux: has("selinux"),
 		RecursiveReadOnly: !versions.LessThan(e.api().ClientVersion(), recursiveReadOnlyAPI) &&
 			kernelAtLeast(info.KernelVersion, 5, 12),
 	}, nil

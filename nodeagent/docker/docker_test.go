@@ -2,6 +2,7 @@ package docker
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -52,6 +53,14 @@ func (d *daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewDecoder(r.Body).Decode(&request)
 		d.created.Store(&request)
 		fmt.Fprint(w, `{"Id": "1", "Warnings": ["no swap limit"]}`)
+	case strings.HasPrefix(path, "images/"): // As with containerd's store. An image's id lists its origins.
+		id, identity := strings.Split(path, "/")[1], map[string][]struct{}{}
+		if version >= "1.53" {
+			for origin := range strings.SplitSeq(id, "-") {
+				identity[origin] = []struct{}{{}}
+			}
+		}
+		_ = json.NewEncoder(w).Encode(map[string]any{"Id": id, "RepoDigests": []string{"app@sha256:1"}, "Identity": identity})
 	case path == "events": // Since API 1.52 an event has no status, id or from.
 		fmt.Fprintf(w, `{"Type": "container", "Action": "die", "Actor": {"Attributes": {%q: "uid"}}}`, podUIDLabel)
 	}
@@ -159,5 +168,21 @@ func TestPullFailsInsideASuccessfulReply(t *testing.T) {
 		{"errorDetail": {"message": "unexpected EOF"}}`), func(d, t int64) { done, total = d, t })
 	if err == nil || err.Error() != "unexpected EOF" || done != 7 || total != 30 {
 		t.Errorf("got %d of %d and %v, want 7 of 30 and the daemon's error", done, total, err)
+	}
+}
+
+func TestInContainerdsStoreOnlyDockersWordMakesAnImageBuilt(t *testing.T) {
+	for _, tc := range []struct {
+		api, origins string
+		built        bool
+	}{{"1.53", "Build", true}, {"1.53", "Pull", false}, {"1.53", "Build-Pull", false}, {"1.53", "Unknown", false}, {"1.52", "Build", false}} {
+		e, err := Connect(t.Context(), Options{Host: startDaemon(t, "1.44", tc.api).host})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := e.BuiltImage(t.Context(), tc.origins); tc.built && err != nil || !tc.built && !errors.Is(err, engine.ErrNotFound) {
+			t.Errorf("%+v: got %v", tc, err)
+		}
+		e.Close()
 	}
 }

@@ -6,9 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
 
@@ -37,6 +41,34 @@ func (e *Engine) Image(ctx context.Context, ref string) (engine.Image, error) {
 		}
 	}
 	return img, nil
+}
+
+// ListImages returns the host's images. Their Tags include the names by digest.
+func (e *Engine) ListImages(ctx context.Context) ([]engine.Image, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	listed, err := e.api().ImageList(ctx, image.ListOptions{})
+	var all []engine.Image
+	for _, img := range listed {
+		names := slices.DeleteFunc(slices.Concat(img.RepoTags, img.RepoDigests), func(name string) bool { return strings.HasPrefix(name, "<none>") })
+		all = append(all, engine.Image{ID: img.ID, Tags: names, Size: img.Size})
+	}
+	return all, plain(err)
+}
+
+// AwaitImageChange returns once an image has come, gone or been named after the given time.
+func (e *Engine) AwaitImageChange(ctx context.Context, since time.Time) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	changes, failed := e.api().Events(ctx, events.ListOptions{
+		Since: since.Format(time.RFC3339Nano), Filters: filters.NewArgs(filters.Arg("type", string(events.ImageEventType))),
+	})
+	select {
+	case <-changes:
+		return nil
+	case err := <-failed:
+		return err
+	}
 }
 
 // Pull implements engine.Images.

@@ -53,6 +53,12 @@ type Images interface {
 	Pull(ctx context.Context, ref string, auth Credential, progress func(done, total int64)) error
 	// RemoveImage fails if any container uses the image.
 	RemoveImage(ctx context.Context, ref string) error
+
+	// BuiltImage returns ErrNotFound for an image that may have come from a registry.
+	BuiltImage(ctx context.Context, ref string) (Image, error)
+	Save(ctx context.Context, id string) (archive io.ReadCloser, err error)
+	// Load takes what another engine saved, if it is the image that has the digest as its id there. It sets no name but ref.
+	Load(ctx context.Context, archive io.Reader, digest, ref string) error
 }
 
 // Info describes an engine and its host.
@@ -61,7 +67,7 @@ type Info struct {
 	OS, Kernel    string
 	// ImageDir is a folder on the file system that holds images and writable layers, and LogDir on that of logs.
 	ImageDir, LogDir  string
-	AppArmor          bool
+	AppArmor, SELinux bool
 	RecursiveReadOnly bool
 }
 
@@ -131,6 +137,9 @@ type Image struct {
 	Tags   []string
 	User   string
 	Size   int64
+	// Architecture and Tagged, when it was last given a name, are known only of built images.
+	Architecture string
+	Tagged       time.Time
 }
 
 // Credential opens a registry. The zero value is anonymous.

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// A calm look is two system calls and one small file.
+	// A calm look is two system calls and a few small files.
 	calmInterval     = 15 * time.Second
 	pressureInterval = 3 * time.Second
 	// Pressure is reported for this long after it has passed, so that pods do not flood straight back.
@@ -61,13 +61,14 @@ type Watcher struct {
 
 	Memory       func() stats.Memory
 	Disk         func(dir string) (stats.Disk, error)
+	Processes    func() (running, most uint64)
 	WrittenBytes func(ctx context.Context, container string) (int64, error)
 	Pods         func() []*pods.Pod
 	Evict        func(pod types.UID, message string, grace time.Duration)
 	CleanImages  func(ctx context.Context, now time.Time, inUse map[string]bool, enough func() bool) error
-	Report       func(memory, disk bool)
+	Report       func(memory, disk, pids bool)
 
-	memoryLowAt, diskLowAt, cleanedAt time.Time
+	memoryLowAt, diskLowAt, pidsLowAt, cleanedAt time.Time
 	// victim is the pod last evicted for pressure. The next waits until it has stopped.
 	victim types.UID
 }
@@ -98,7 +99,12 @@ func (w *Watcher) Look(ctx context.Context, now time.Time) (evicting bool) {
 	if diskLow {
 		w.diskLowAt = now
 	}
-	w.Report(now.Sub(w.memoryLowAt) < pressureLingers, now.Sub(w.diskLowAt) < pressureLingers)
+	// A shortage of process ids keeps new pods away, and evicts none.
+	if running, most := w.Processes(); running > most-most/20 {
+		w.pidsLowAt = now
+	}
+	lingers := func(since time.Time) bool { return now.Sub(since) < pressureLingers }
+	w.Report(lingers(w.memoryLowAt), lingers(w.diskLowAt), lingers(w.pidsLowAt))
 
 	var candidates []candidate
 	for _, pod := range all {

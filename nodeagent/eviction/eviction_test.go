@@ -38,7 +38,8 @@ func TestDiskPressureEvictsOneAtATimeInOrder(t *testing.T) {
 		Pods:         func() []*pods.Pod { return all },
 		Evict:        func(uid types.UID, _ string, _ time.Duration) { evicted = append(evicted, uid) },
 		CleanImages:  func(context.Context, time.Time, map[string]bool, func() bool) error { cleaned = true; return nil },
-		Report:       func(_, disk bool) { pressure = disk },
+		Processes:    func() (uint64, uint64) { return 1, 100 },
+		Report:       func(_, disk, _ bool) { pressure = disk },
 	}
 	now := time.Now()
 	if w.Look(t.Context(), now); pressure || len(evicted) > 0 || !cleaned {
@@ -68,5 +69,21 @@ func TestDiskPressureEvictsOneAtATimeInOrder(t *testing.T) {
 	}
 	if w.Look(t.Context(), now.Add(pressureLingers)); pressure {
 		t.Error("pressure did not end")
+	}
+}
+
+func TestPIDPressureComesWithinATwentiethOfTheLimit(t *testing.T) {
+	for running, want := range map[uint64]bool{950: false, 951: true} {
+		var got bool
+		w := &Watcher{
+			Memory:    func() stats.Memory { return stats.Memory{Available: 1 << 30} },
+			Disk:      func(string) (stats.Disk, error) { return stats.Disk{Capacity: 100, Available: 100}, nil },
+			Processes: func() (uint64, uint64) { return running, 1000 },
+			Pods:      func() []*pods.Pod { return nil },
+			Report:    func(_, _, pids bool) { got = pids },
+		}
+		if w.Look(t.Context(), time.Now()); got != want {
+			t.Errorf("with %d of 1000: pressure is %v", running, got)
+		}
 	}
 }

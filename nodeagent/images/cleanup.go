@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -22,6 +23,8 @@ const leastIdle = 2 * time.Minute
 type ledger struct {
 	path   string
 	Pulled []pulled `json:"pulled"`
+	// Copies gives the copy that each name of a built image last stood for.
+	Copies map[string]string `json:"copies,omitempty"`
 }
 
 type pulled struct {
@@ -30,7 +33,7 @@ type pulled struct {
 }
 
 func (l *ledger) load(path string) error {
-	l.path = path
+	l.path, l.Copies = path, map[string]string{}
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -85,6 +88,7 @@ func (s *Store) CleanUp(ctx context.Context, now time.Time, inUse map[string]boo
 		}
 		s.mu.Lock()
 		s.ledger.Pulled = slices.DeleteFunc(s.ledger.Pulled, func(other pulled) bool { return other == p })
+		maps.DeleteFunc(s.ledger.Copies, func(_, ref string) bool { return ref == p.Ref })
 		delete(s.used, p.ID)
 		err := s.ledger.save()
 		s.mu.Unlock()

@@ -1,4 +1,5 @@
-// Package images gets the images that pods need, and removes those that it pulled when the disk runs short.
+// Package images gets the images that pods need, from registries or from the nodes that built them, and removes
+// those that it brought when the disk runs short.
 package images
 
 import (
@@ -45,6 +46,8 @@ type Store struct {
 	slots  chan struct{}
 	// hostConfig is the path of the host's Docker credentials, or empty if pods may not use them.
 	hostConfig string
+	// copying holds, for each copy under way, a channel that is closed when it ends.
+	copying sync.Map
 
 	mu     sync.Mutex
 	ledger ledger
@@ -64,23 +67,57 @@ type Request struct {
 	// BackOff, if set, is the failure after which it is too soon to pull again.
 	BackOff error
 	// Secrets returns the pod's pull secrets. It is called only if there is to be a pull.
-	Secrets func(context.Context) []*corev1.Secret
+	Secrets  func(context.Context) []*corev1.Secret
+	Builders Builders
 	// Event reports a step.
 	Event func(reason, message string)
 }
 
-// Ensure returns the image, pulling it if the policy says so. Its error is an *Error.
+// Ensure returns the image, copying or pulling it if the policy says so. An *Error is one for the pod's status.
 func (s *Store) Ensure(ctx context.Context, r Request) (engine.Image, error) {
 	// The tag is made explicit, since a pull without one fetches every tag.
 	named, err := reference.ParseDockerRef(r.Image)
 	if err != nil {
 		return engine.Image{}, &Error{ReasonInvalid, fmt.Errorf("image %q is not a valid name: %w", r.Image, err)}
 	}
-	local, err := s.engine.Image(ctx, named.String())
-	present := err == nil
-	switch {
-	case !present && !errors.Is(err, engine.ErrNotFound):
+	name := named.String()
+	local, err := s.engine.Image(ctx, name)
+	if err != nil && !errors.Is(err, engine.ErrNotFound) {
 		return local, &Error{ReasonInspectError, fmt.Errorf("inspecting image %q: %w", r.Image, err)}
+	}
+	// A name that the host's user has given is theirs, whatever a builder has.
+	if _, tagged := named.(reference.Tagged); !tagged || r.Policy != corev1.PullIfNotPresent || err == nil && !s.pulledHere(name, local.ID) {
+		return s.ensurePulled(ctx, named, local, r)
+	}
+
+	built, findErr := r.Builders.Find(ctx, r.Image)
+	if findErr == nil {
+		return s.ensureCopy(ctx, name, built, r)
+	}
+	unsure := !errors.Is(findErr, engine.ErrNotFound)
+	if unsure {
+		if img, ok := s.lastCopy(ctx, name, r); ok {
+			return img, nil
+		}
+	}
+	img, err := s.ensurePulled(ctx, named, local, r)
+	if err == nil {
+		return img, s.recordCopy(name, "")
+	}
+	// The image may have been pruned on its builder, while pods still run it here.
+	if img, ok := s.lastCopy(ctx, name, r); ok {
+		return img, nil
+	}
+	if failed, ok := errors.AsType[*Error](err); ok && unsure && failed.Reason == ReasonPullFailed {
+		failed.error = fmt.Errorf("%w; nor can it be copied: %w", failed.error, findErr)
+	}
+	return img, err
+}
+
+// ensurePulled is given the image that has the name now, if any.
+func (s *Store) ensurePulled(ctx context.Context, named reference.Named, local engine.Image, r Request) (engine.Image, error) {
+	present := local.ID != ""
+	switch {
 	case present && r.Policy != corev1.PullAlways:
 		r.Event("Pulled", fmt.Sprintf("Container image %q already present on machine", r.Image))
 		s.touch(local.ID)
@@ -112,12 +149,6 @@ func (s *Store) Ensure(ctx context.Context, r Request) (engine.Image, error) {
 // pull tries each credential in turn. The engine itself merges concurrent downloads of a layer.
 func (s *Store) pull(ctx context.Context, named reference.Named, r Request) (engine.Image, error) {
 	credentials, problems := s.credentials(named, r.Secrets(ctx))
-	select {
-	case s.slots <- struct{}{}:
-		defer func() { <-s.slots }()
-	case <-ctx.Done():
-		return engine.Image{}, ctx.Err()
-	}
 	var err error
 	for _, credential := range credentials {
 		if err = s.pullWith(ctx, named.String(), credential, r); err == nil {
@@ -128,21 +159,33 @@ func (s *Store) pull(ctx context.Context, named reference.Named, r Request) (eng
 }
 
 func (s *Store) pullWith(ctx context.Context, ref string, credential engine.Credential, r Request) error {
+	return s.transfer(ctx, func(ctx context.Context, progress func()) error {
+		// Reports thin out, since a pod may have only so many Events before they are dropped.
+		interval := progressEvery
+		next := time.Now().Add(interval)
+		return s.engine.Pull(ctx, ref, credential, func(done, total int64) {
+			if progress(); time.Now().After(next) {
+				interval *= 2
+				next = time.Now().Add(interval)
+				r.Event("Pulling", fmt.Sprintf("Pulling image %q: %d of %d MiB", r.Image, done>>20, total>>20))
+			}
+		})
+	})
+}
+
+// transfer runs a pull or a copy when there is a slot for it, and ends it if it stalls.
+func (s *Store) transfer(ctx context.Context, run func(ctx context.Context, progress func()) error) error {
+	select {
+	case s.slots <- struct{}{}:
+		defer func() { <-s.slots }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stalled := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("no progress for %s", stallTimeout)) })
 	defer stalled.Stop()
-	// Reports thin out, since a pod may have only so many Events before they are dropped.
-	interval := progressEvery
-	next := time.Now().Add(interval)
-	err := s.engine.Pull(ctx, ref, credential, func(done, total int64) {
-		stalled.Reset(stallTimeout)
-		if time.Now().After(next) {
-			interval *= 2
-			next = time.Now().Add(interval)
-			r.Event("Pulling", fmt.Sprintf("Pulling image %q: %d of %d MiB", r.Image, done>>20, total>>20))
-		}
-	})
+	err := run(ctx, func() { stalled.Reset(stallTimeout) })
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

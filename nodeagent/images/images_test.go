@@ -20,7 +20,10 @@ import (
 const hub = "docker.io/library/"
 
 // shelf holds the ids of images by name, on the host and in a registry that wants the password "right" for "private".
-type shelf struct{ local, remote map[string]string }
+type shelf struct {
+	engine.Images
+	local, remote map[string]string
+}
 
 func (s shelf) Image(_ context.Context, ref string) (engine.Image, error) {
 	if id, ok := s.local[strings.TrimPrefix(ref, hub)]; ok {
@@ -52,7 +55,7 @@ func open(t *testing.T, s shelf, dir string) *Store {
 }
 
 func request(image string, policy corev1.PullPolicy, configs ...string) Request {
-	return Request{Image: image, Policy: policy, Event: func(_, _ string) {}, Secrets: func(context.Context) (secrets []*corev1.Secret) {
+	return Request{Image: image, Policy: policy, Builders: builder{err: engine.ErrNotFound}, Event: func(_, _ string) {}, Secrets: func(context.Context) (secrets []*corev1.Secret) {
 		for _, config := range configs {
 			secrets = append(secrets, &corev1.Secret{Data: map[string][]byte{corev1.DockerConfigJsonKey: []byte(config)}})
 		}
@@ -79,7 +82,7 @@ func TestPullPolicies(t *testing.T) {
 		{backingOff(request("both", "Always")), ReasonBackOff},
 		{backingOff(request("built:1", "IfNotPresent")), "mine"},
 	} {
-		s := shelf{map[string]string{"both:latest": "old", "built:1": "mine"}, map[string]string{"both:latest": "new", "private:1": "secret"}}
+		s := shelf{local: map[string]string{"both:latest": "old", "built:1": "mine"}, remote: map[string]string{"both:latest": "new", "private:1": "secret"}}
 		img, err := open(t, s, t.TempDir()).Ensure(t.Context(), tc.Request)
 		got := img.ID
 		if failed, ok := errors.AsType[*Error](err); ok {

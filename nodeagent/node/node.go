@@ -55,9 +55,11 @@ type Keeper struct {
 // health is what the agent's parts say of the node.
 type health struct {
 	// problems holds why the node is not Ready, by the part that says so.
-	problems                     map[string]string
-	memoryPressure, diskPressure bool
-	annotations                  map[string]string
+	problems                                  map[string]string
+	memoryPressure, diskPressure, pidPressure bool
+	// images is nil until they are known.
+	images      []corev1.ContainerImage
+	annotations map[string]string
 }
 
 // New returns a Keeper, which does nothing until it is run.
@@ -98,13 +100,21 @@ func (k *Keeper) SetProblem(part string, err error) {
 }
 
 // SetPressure records what the node is short of.
-func (k *Keeper) SetPressure(memory, disk bool) {
+func (k *Keeper) SetPressure(memory, disk, pids bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.health.memoryPressure != memory || k.health.diskPressure != disk {
-		k.health.memoryPressure, k.health.diskPressure = memory, disk
+	if k.health.memoryPressure != memory || k.health.diskPressure != disk || k.health.pidPressure != pids {
+		k.health.memoryPressure, k.health.diskPressure, k.health.pidPressure = memory, disk, pids
 		k.wakeUp.Raise()
 	}
+}
+
+// SetImages records the images that the host has.
+func (k *Keeper) SetImages(images []corev1.ContainerImage) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.health.images = images
+	k.wakeUp.Raise()
 }
 
 // Annotate keeps an annotation on the Node, or with an empty value keeps it off.

@@ -70,6 +70,10 @@ func (h Host) status(present corev1.NodeStatus, health health, now time.Time) co
 		KubeletVersion: h.Version, OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH,
 	}
 
+	if health.images != nil {
+		s.Images = health.images
+	}
+
 	var problems []string
 	for _, part := range slices.Sorted(maps.Keys(health.problems)) {
 		problems = append(problems, part+": "+health.problems[part])
@@ -79,6 +83,8 @@ func (h Host) status(present corev1.NodeStatus, health health, now time.Time) co
 			"KubeletHasInsufficientMemory", "the host is short of memory", "KubeletHasSufficientMemory", "the host has enough memory"),
 		condition(corev1.NodeDiskPressure, health.diskPressure,
 			"KubeletHasDiskPressure", "the host is short of disk space or inodes", "KubeletHasNoDiskPressure", "the host has enough disk space"),
+		condition(corev1.NodePIDPressure, health.pidPressure,
+			"KubeletHasInsufficientPID", "the host is short of process ids", "KubeletHasSufficientPID", "the host has enough process ids"),
 		condition(corev1.NodeReady, len(problems) == 0,
 			"KubeletReady", "the node can run pods", "KubeletNotReady", strings.Join(problems, "; ")),
 	} {

@@ -53,6 +53,7 @@ func (m *Manager) misfit(pod *corev1.Pod, node *corev1.Node) verdict {
 	for _, c := range node.Status.Conditions {
 		taint := map[corev1.NodeConditionType]string{
 			corev1.NodeDiskPressure: corev1.TaintNodeDiskPressure, corev1.NodeMemoryPressure: corev1.TaintNodeMemoryPressure,
+			corev1.NodePIDPressure: corev1.TaintNodePIDPressure,
 		}[c.Type]
 		// A pod that tolerates the taint would be scheduled here again and again if it were rejected.
 		exempt := podspec.Critical(pod) || c.Type == corev1.NodeMemoryPressure && podspec.QOS(pod) != corev1.PodQOSBestEffort ||

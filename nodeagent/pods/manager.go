@@ -77,6 +77,7 @@ type Config struct {
 	// EngineHealth is told whether the engine answers.
 	EngineHealth func(error)
 	Images       *images.Store
+	Builders     func(*corev1.Pod) images.Builders
 	Network      Network
 	// HostResolver returns the host's resolver as a pod can use it. It may return part of it with an error.
 	HostResolver func(hostNetwork bool) (podspec.Resolver, error)

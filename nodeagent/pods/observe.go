@@ -42,6 +42,9 @@ func recall(pod *corev1.Pod) map[string]*instance {
 			i := &instance{Hooked: true, Applied: ptr.Deref(cs.Resources, corev1.ResourceRequirements{})}
 			i.ID = strings.TrimPrefix(id, idScheme)
 			i.Meta = engine.Meta{PodUID: pod.UID, Namespace: pod.Namespace, Pod: pod.Name, Name: cs.Name, Attempt: attempt, Image: cs.Image}
+			if id == cs.ContainerID {
+				i.User = cs.User
+			}
 			if digest, pulled := strings.CutPrefix(cs.ImageID, imageScheme); pulled {
 				i.ImageDigest = digest
 			} else {
@@ -150,6 +153,9 @@ func (w *worker) learn(ctx context.Context, c engine.Container) {
 	}
 	i.Hooked = i.Hooked || spec.Hooks().PostStart == nil
 	i.Started = i.Started || spec.StartupProbe == nil
+	if i.running() && i.User == nil {
+		i.User = userOf(c.PID)
+	}
 	if c.LogPath != "" && before.LogPath == "" {
 		if err := w.links.add(c); err != nil {
 			w.log.Error(err, "Cannot link a container's log for log shippers", "container", c.Name)

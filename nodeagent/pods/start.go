@@ -189,7 +189,7 @@ func (s *starter) getImage(ctx context.Context) error {
 	if p.image.ID != "" {
 		return nil
 	}
-	request := images.Request{Image: p.ref, Policy: s.container.ImagePullPolicy, Secrets: s.pullSecrets, Event: s.event}
+	request := images.Request{Image: p.ref, Policy: s.container.ImagePullPolicy, Secrets: s.pullSecrets, Builders: s.w.Builders(s.pod), Event: s.event}
 	if s.w.Clock.Now().Before(p.notBefore) {
 		request.BackOff = p.err
 	}

@@ -142,7 +142,7 @@ func (r report) containerStatus(c podspec.Container, now time.Time) corev1.Conta
 		return cs
 	}
 	cs.ContainerID, cs.RestartCount, cs.Image, cs.ImageID = idScheme+i.ID, i.Attempt, i.Image, idScheme+i.ImageID
-	cs.User = podspec.User(r.Pod, c.Container)
+	cs.User = cmp.Or(podspec.User(r.Pod, c.Container), i.User)
 	if i.ImageDigest != "" {
 		cs.ImageID = imageScheme + i.ImageDigest
 	}

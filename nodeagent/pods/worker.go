@@ -88,7 +88,7 @@ func (m *Manager) newWorker(ctx context.Context, pod *corev1.Pod) *worker {
 		w.objectNews.Add(1)
 		w.wakeUp.Raise()
 	})
-	w.volumes = &volume.Set{Dir: w.dir.volumes(), Client: m.Client, Objects: w.objects, Allocatable: m.allocatable}
+	w.volumes = &volume.Set{Dir: w.dir.volumes(), Client: m.Client, Objects: w.objects, Allocatable: m.allocatable, SELinux: m.Features.SELinux}
 	w.HostIP, w.StartTime, w.Features = m.NodeIP, m.Clock.Now(), m.Features
 	w.PodIP, _ = netip.ParseAddr(pod.Status.PodIP)
 	if pod.Spec.HostNetwork {

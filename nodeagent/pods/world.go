@@ -38,6 +38,8 @@ type instance struct {
 	Restarted bool
 	// Applied is the resources that it runs with.
 	Applied corev1.ResourceRequirements
+	// User is whom it ran as when it was first seen.
+	User *corev1.ContainerUser
 	// Message is its termination message.
 	Message string
 }

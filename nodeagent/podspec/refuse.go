@@ -15,7 +15,7 @@ import (
 
 // Features is what one node can do and another cannot.
 type Features struct {
-	AppArmor          bool
+	AppArmor, SELinux bool
 	RecursiveReadOnly bool
 	// UnsafeSysctls holds names, or prefixes that end in *.
 	UnsafeSysctls []string

@@ -20,6 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/pods"
 	"wherry.dev/wherry/nodeagent/stats"
@@ -36,6 +37,7 @@ type Server struct {
 	Guard   *Guard
 	Pods    Pods
 	Streams engine.Streams
+	Images  engine.Images
 	Stats   *stats.Collector
 }
 
@@ -70,6 +72,7 @@ func (s *Server) Handler() http.Handler {
 	stream("/exec/{namespace}/{pod}/{container}", s.exec)
 	stream("/attach/{namespace}/{pod}/{container}", s.attach)
 	stream("/portForward/{namespace}/{pod}", s.portForward)
+	stream(cluster.BuiltImagesPath+"{image...}", s.builtImage)
 	read("/pods", "proxy", s.list)
 	read("/healthz", "proxy", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") })
 	read("/stats/summary", "stats", func(w http.ResponseWriter, r *http.Request) {

@@ -37,11 +37,12 @@ var host = os.DirFS("/")
 // OfProcess reads the cgroup of the container that has the given id and first process.
 func OfProcess(pid int, id string) (Usage, error) { return readUsage(host, pid, id) }
 
-// readUsage asks the process where its cgroup is, so it need not know the engine's cgroup driver.
-func readUsage(root fs.FS, pid int, id string) (Usage, error) {
+// cgroupsOf returns a container's folder for each controller. It asks the process, so it need not know the engine's
+// cgroup driver.
+func cgroupsOf(root fs.FS, pid int, id string) (map[string]string, error) {
 	table, err := fs.ReadFile(root, fmt.Sprintf("proc/%d/cgroup", pid))
 	if err != nil {
-		return Usage{}, err
+		return nil, err
 	}
 	// The unified hierarchy has the controller "".
 	dirs := map[string]string{}
@@ -59,6 +60,14 @@ func readUsage(root fs.FS, pid int, id string) (Usage, error) {
 		for controller := range strings.SplitSeq(fields[1], ",") {
 			dirs[controller] = path.Join("sys/fs/cgroup", fields[1], before+id+suffix)
 		}
+	}
+	return dirs, nil
+}
+
+func readUsage(root fs.FS, pid int, id string) (Usage, error) {
+	dirs, err := cgroupsOf(root, pid, id)
+	if err != nil {
+		return Usage{}, err
 	}
 	read := func(controller, name string) counters { return readCounters(root, path.Join(dirs[controller], name)) }
 

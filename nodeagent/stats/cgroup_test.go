@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"io/fs"
 	"testing"
 	"testing/fstest"
 
@@ -38,6 +39,28 @@ func TestUsageUnderEachCgroupLayout(t *testing.T) {
 		}
 		if _, err := readUsage(root, 7, "another"); err == nil {
 			t.Errorf("%s: a process id that was reused was measured", name)
+		}
+	}
+}
+
+func TestDiskIOUnderEachCgroupVersion(t *testing.T) {
+	for name, files := range map[string]map[string]string{
+		"v2": {
+			"proc/7/cgroup":                       "0::/docker/c0ffee\n",
+			"sys/fs/cgroup/docker/c0ffee/io.stat": "7:0 \n8:0 rbytes=300 wbytes=400 rios=1 wios=2 dbytes=9 dios=9\n",
+		},
+		"v1": {
+			"proc/7/cgroup": "5:blkio:/docker/c0ffee\n0::/docker/c0ffee\n",
+			"sys/fs/cgroup/blkio/docker/c0ffee/blkio.throttle.io_serviced_recursive":      "8:0 Read 1\n8:0 Write 2\n8:0 Total 3\nTotal 3\n",
+			"sys/fs/cgroup/blkio/docker/c0ffee/blkio.throttle.io_service_bytes_recursive": "8:0 Read 300\n8:0 Write 400\nTotal 700\n",
+		},
+	} {
+		root := fstest.MapFS{"sys/dev/block/8:0": {Mode: fs.ModeSymlink, Data: []byte("../../devices/pci0/block/sda")}}
+		for path, text := range files {
+			root[path] = &fstest.MapFile{Data: []byte(text)}
+		}
+		if diff := cmp.Diff(map[string]DiskIO{"/dev/sda": {1, 2, 300, 400}}, readDiskIO(root, 7, "c0ffee")); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
 }

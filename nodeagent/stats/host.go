@@ -20,6 +20,15 @@ func HostMemory() Memory {
 	return Memory{kib["MemTotal"] << 10, kib["MemAvailable"] << 10, kib["MemFree"] << 10, kib["AnonPages"] << 10}
 }
 
+// HostProcesses returns how many threads the host has, and how many it can have. Both are 0 if it does not say.
+func HostProcesses() (running, most uint64) {
+	load, _ := fs.ReadFile(host, "proc/loadavg")
+	_, rest, _ := strings.Cut(string(load), "/")
+	count, _, _ := strings.Cut(rest, " ")
+	most = min(readCounters(host, "proc/sys/kernel/pid_max")[""], readCounters(host, "proc/sys/kernel/threads-max")[""])
+	return min(number(count), most), most
+}
+
 // hostCPU returns the nanoseconds that the host's cores were busy, and the second of its boot.
 func hostCPU(root fs.FS) (busy, boot uint64) {
 	const tick = 10_000_000 // The kernel reports hundredths of a second, whatever its own rate.

@@ -88,6 +88,11 @@ func (c *Collector) CAdvisor() prometheus.Collector {
 				if spec, ok := podspec.Find(pod.Pod, r.Name); ok {
 					series{out, labels(r.Container, r.Image)}.container(r, podspec.Resources(spec.Resources))
 				}
+				for device, io := range readDiskIO(host, r.PID, r.ID) {
+					s := series{out, labels(r.Container, r.Image)}
+					s.labels["device"] = device
+					s.diskIO(io)
+				}
 			}
 			if received, sent, ok := pod.traffic(); ok {
 				s := series{out, labels(pod.Sandbox, "sandbox")}
@@ -118,6 +123,13 @@ func (s series) container(r Reading, limits engine.Resources) {
 		s.put("container_cpu_cfs_throttled_periods_total", "Periods in which it used up its quota.", float64(r.ThrottledPeriods))
 		s.put("container_cpu_cfs_throttled_seconds_total", "Time for which it was held back, in seconds.", seconds(r.Throttled))
 	}
+}
+
+func (s series) diskIO(io DiskIO) {
+	s.put("container_fs_reads_total", "Reads completed.", float64(io.Reads))
+	s.put("container_fs_writes_total", "Writes completed.", float64(io.Writes))
+	s.put("container_fs_reads_bytes_total", "Bytes read.", float64(io.ReadBytes))
+	s.put("container_fs_writes_bytes_total", "Bytes written.", float64(io.WrittenBytes))
 }
 
 func (s series) traffic(direction string, t Traffic) {

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,6 +45,9 @@ func (s *Set) Mounts(c *corev1.Container, env map[string]string, features podspe
 		}
 	}
 	for _, m := range extra {
+		if err := s.label(m.Source); err != nil {
+			return nil, err
+		}
 		if !slices.ContainsFunc(mounts, func(own engine.Mount) bool { return own.Target == m.Target }) {
 			mounts = append(mounts, m)
 		}
@@ -173,40 +175,8 @@ func makeSubPath(dir, sub string) error {
 	if err != nil {
 		return err
 	}
-	return makeDirs(root, path.Clean(sub), info.Mode(), -1)
-}
-
-var errEscapes = errors.New("it leads out of the volume")
-
-// pin returns a handle on the file at rel, which is certain to lie in dir whatever is renamed or linked meanwhile.
-func pin(dir, rel string) (*os.File, fs.FileInfo, error) {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return nil, nil, err
+	if sub, err = resolve(root, sub); err != nil {
+		return err
 	}
-	defer root.Close()
-	// O_PATH opens a last link itself, so those are followed here, one by one.
-	for range 40 {
-		f, err := root.OpenFile(rel, unix.O_PATH, 0)
-		if err != nil {
-			return nil, nil, err
-		}
-		info, err := f.Stat()
-		if err == nil && info.Mode()&fs.ModeSymlink == 0 {
-			return f, info, nil
-		}
-		f.Close()
-		link, err := root.Readlink(rel)
-		if err != nil {
-			return nil, nil, err
-		}
-		if filepath.IsAbs(link) {
-			return nil, nil, errEscapes
-		}
-		parent, _ := path.Split(rel)
-		rel = parent + link // Left uncleaned, since ".." after a link is not lexical.
-	}
-	return nil, nil, unix.ELOOP
+	return makeDirs(root, sub, info.Mode(), -1)
 }
-
-func fdPath(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()) }

@@ -103,10 +103,10 @@ func (s *Set) local(ctx context.Context, pod *corev1.Pod, v Volume) error {
 		return fmt.Errorf("local.path %s is not a folder: mount the device on the host and name its mount point", v.Path)
 	}
 	sc := podspec.SecurityContext(pod)
-	if sc.FSGroup == nil || v.ReadOnly {
-		return nil
-	}
 	return s.once(v.Name, func() error {
+		if err := s.labelTree(ctx, v); err != nil || sc.FSGroup == nil || v.ReadOnly {
+			return err
+		}
 		return giveToGroup(ctx, v.Path, int(*sc.FSGroup), ptr.Deref(sc.FSGroupChangePolicy, "") == corev1.FSGroupChangeOnRootMismatch)
 	})
 }

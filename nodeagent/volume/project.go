@@ -98,6 +98,9 @@ func (s *Set) project(ctx context.Context, pod *corev1.Pod, dir string, v *corev
 	if err := mountTmpfs(filepath.Dir(dir), "mode=700"); err != nil {
 		return err
 	}
+	if err := s.label(filepath.Dir(dir)); err != nil {
+		return err
+	}
 	return writeAtomically(dir, p.files, int(ptr.Deref(p.fsGroup, -1)))
 }
 

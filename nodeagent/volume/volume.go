@@ -43,6 +43,8 @@ type Set struct {
 	Objects podspec.Objects
 	// Allocatable returns the node's resources.
 	Allocatable func() corev1.ResourceList
+	// SELinux has volumes labelled for containers, apart from those that others own: hostPath and NFS.
+	SELinux bool
 
 	// work is held while volumes are set up, which may take long. It guards tokens.
 	work   sync.Mutex
@@ -117,7 +119,9 @@ func (s *Set) setUp(ctx context.Context, pod *corev1.Pod, spec *corev1.Volume) (
 	switch {
 	case spec.EmptyDir != nil:
 		v.Path, v.OnDisk = s.path(emptyDirs, v.Name), spec.EmptyDir.Medium != corev1.StorageMediumMemory
-		err = s.emptyDir(pod, v, spec.EmptyDir)
+		if err = s.emptyDir(pod, v, spec.EmptyDir); err == nil {
+			err = s.label(v.Path)
+		}
 	case spec.HostPath != nil:
 		v.Path, err = spec.HostPath.Path, hostPath(spec.HostPath)
 	case spec.NFS != nil:

@@ -238,6 +238,44 @@ func TestSubPathStaysInItsVolume(t *testing.T) {
 	expectText(t, s.in("disk", "old/web/f"), "x")
 }
 
+func TestSubPathFollowsAnAbsoluteLinkWithinItsVolume(t *testing.T) {
+	parent := t.TempDir()
+	actual, alias := filepath.Join(parent, "data"), filepath.Join(parent, "alias")
+	must(t, errors.Join(touch(actual+"/v2/file"), touch(actual+"-other/file"), os.Symlink(actual, alias)))
+	s, pod, _ := setUp(t, everyKind+"- {name: host, hostPath: {path: "+alias+"}}")
+	must(t, s.Prepare(t.Context(), pod))
+	for target, inside := range map[string]bool{
+		actual + "/v2": true, alias + "/v2/": true, actual + "/v2/../v2": true,
+		actual + "-other": false, actual + "/../data-other": false, parent: false,
+	} {
+		link := filepath.Join(actual, "current")
+		must(t, os.Symlink(target, link))
+		for _, sub := range []string{"current/file", "current/new/folder"} {
+			if _, err := s.source(corev1.VolumeMount{Name: "host", SubPath: sub}); (err == nil) != inside {
+				t.Errorf("%s through a link to %s: %v", sub, target, err)
+			}
+		}
+		must(t, os.Remove(link))
+	}
+	expectStat(t, actual+"/v2/new/folder", "700 0:0")
+}
+
+// This shows which files get the label. What SELinux makes of it takes a host that enforces it.
+func TestLabellingForSELinuxStaysInTheVolume(t *testing.T) {
+	outside, claim := t.TempDir(), t.TempDir()
+	s, pod, _ := setUp(t, everyKind+"- {name: host, hostPath: {path: "+outside+"}}")
+	s.SELinux = true
+	must(t, errors.Join(touch(claim+"/a/file"), os.Symlink(outside, claim+"/link")))
+	must(t, errors.Join(s.Prepare(t.Context(), pod), s.local(t.Context(), pod, Volume{Name: "claim", Path: claim})))
+	for path, want := range map[string]bool{s.in("disk"): true, claim: true, claim + "/a/file": true, claim + "/link": true, outside: false} {
+		label := make([]byte, 100)
+		n, _ := unix.Lgetxattr(path, labelAttribute, label)
+		if got := strings.HasPrefix(string(label[:max(n, 0)]), containerLabel); got != want {
+			t.Errorf("%s: labelled is %v, want %v", path, got, want)
+		}
+	}
+}
+
 func TestReleaseLeavesTheHostsDataAndMounts(t *testing.T) {
 	host := t.TempDir()
 	s, pod, _ := setUp(t, everyKind+"- {name: host, hostPath: {path: "+host+"}}")

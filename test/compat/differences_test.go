@@ -24,6 +24,7 @@ var differences = []difference{
 
 	// Of design.
 	{`^discover (resource\.k8s\.io/|v1/componentstatuses)`, `not served`},
+	{`^discover v1/pods/image`, ``},
 	{`^discover v1/namespaces/finalize`, `get patch update`},
 	{`^access system:node:\S+ \w+ (v1/(endpoints|nodes|pods|persistentvolumes)|discovery\.k8s\.io/|networking\.k8s\.io/|storage\.k8s\.io/|\S+/localsubjectaccessreviews)`, ``},
 	{`spec\.volumes\[\d+]\.(iscsi|azureDisk)\.\w+ (other|odd|long|negative|large)`, `^verdict`},

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -178,4 +179,13 @@ containers:
 
 	p.create("late", `{activeDeadlineSeconds: 1, terminationGracePeriodSeconds: 1, containers: [{name: app}]}`)
 	p.equal("the reason", p.await("late", "failed", podinfo.Ended).Status.Reason, "DeadlineExceeded")
+}
+
+func TestPodReportsTheUserOfItsImage(t *testing.T) {
+	p := newPodTest(t)
+	p.create("p", `{securityContext: {supplementalGroups: [7]}, containers: [{name: app, image: `+p.image("app:1", "USER nobody")+`, command: [sh, -c, 'IDLE']}]}`)
+	user := podFirst(p.ready("p")).User
+	if want := (&corev1.LinuxContainerUser{UID: 65534, GID: 65534, SupplementalGroups: []int64{7, 65534}}); user == nil || !reflect.DeepEqual(user.Linux, want) {
+		t.Errorf("the user is %v, want %v", user, want)
+	}
 }

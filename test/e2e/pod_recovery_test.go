@@ -200,3 +200,39 @@ func TestPodThatUsesMostIsEvictedUnderPressure(t *testing.T) {
 	p.equal("the disruption", podCondition(large, corev1.DisruptionTarget).Reason, corev1.PodReasonTerminationByKubelet)
 	p.ready("small")
 }
+
+func TestAFullDiskCostsPulledImagesAndThePodThatWroteMost(t *testing.T) {
+	t.Parallel()
+	c := ownHost(t)
+	c.up(t)
+	p := podTestIn(c.namespace(t))
+	pulled := c.pushToOwnRegistry(t, "idle:1")
+	p.output("puller", `containers: [{name: app, image: "`+pulled+`", command: ["true"]}]`)
+	puller := p.finished("puller")
+	p.remove("puller", nil)
+	p.gone(puller)
+	built := p.image("built:1", "ENV BY=hand")
+	nodeSays := func(path, want string, holds bool) {
+		p.eventually("the node's "+path, func() (bool, string) {
+			said := p.space.kubectl("get", "nodes", "-o", "jsonpath={.items[0].status."+path+"}")
+			return strings.Contains(said, want) == holds, said
+		})
+	}
+	nodeSays("images", pulled, true)
+	nodeSays("images", built, true)
+	nodeSays(`conditions[?(@.type=="PIDPressure")].status`, "False", true)
+	p.create("small", `containers: [{name: app}]`)
+	p.create("large", `containers: [{name: app, args: ['dd if=/dev/zero of=/f bs=1M count=40; touch /done; IDLE'], readinessProbe: {exec: {command: [cat, /done]}}}]`)
+	p.ready("small")
+	p.ready("large")
+
+	p.must(c.process.Signal(syscall.SIGTERM))
+	p.must(c.process.Wait(t.Context()))
+	c.up(t, "--evict-below", "ephemeral-storage=100Ti")
+	large := p.finished("large")
+	p.contains("the status", large.Status.Reason+large.Status.Message, "Evicted", "low on resource: ephemeral-storage")
+	nodeSays(`conditions[?(@.type=="DiskPressure")].status`, "True", true)
+	nodeSays("images", pulled, false)
+	p.sh(`docker inspect "$1"`, built)
+	p.ready("small")
+}

@@ -52,6 +52,7 @@ func addStreams(v *registry.Version, agents *nodeclient.Client) {
 		},
 	})
 	registry.AddConnection(v, registry.Connection[*corev1.PodPortForwardOptions]{Path: "pods/portforward", Methods: methods, Connect: s.portForward})
+	addBuiltImages(v, agents)
 }
 
 // locate returns the agent that runs a pod, aimed at /endpoint/NAMESPACE/POD.
