@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -83,20 +82,11 @@ func (a *agent) reportNetwork(ctx context.Context) {
 	}
 }
 
-// hostResolver returns the host's resolver. Only a pod on the host's network can use one on loopback.
 func hostResolver(hostNetwork bool) (podspec.Resolver, error) {
-	host, err := network.HostResolver()
+	host, err := network.HostResolver(hostNetwork)
 	r := podspec.Resolver{Searches: host.Searches, Options: host.Options}
 	for _, addr := range host.Nameservers {
 		r.Nameservers = append(r.Nameservers, addr.String())
-	}
-	if hostNetwork && len(r.Nameservers) == 0 {
-		text, _ := os.ReadFile("/etc/resolv.conf")
-		for line := range strings.Lines(string(text)) {
-			if words := strings.Fields(line); len(words) > 1 && words[0] == "nameserver" {
-				r.Nameservers = append(r.Nameservers, words[1])
-			}
-		}
 	}
 	return r, err
 }

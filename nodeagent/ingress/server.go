@@ -2,7 +2,6 @@
 package ingress
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,12 +11,14 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	networkinginformers "k8s.io/client-go/informers/networking/v1"
 	"k8s.io/client-go/tools/cache"
@@ -161,21 +162,32 @@ func (s *Server) readCertificates(ctx context.Context, all layout) (certificates
 		defer reader.Close()
 	}
 	certificates, s.readers = map[secretRef]*tls.Certificate{}, map[string]*refs.Reader{}
+	// One Secret may serve any number of host names, and parsing a key is slow.
+	parsed := map[types.NamespacedName]func() (*tls.Certificate, error){}
 	for _, ref := range all.secrets {
-		namespace := ref.ingress.Namespace
-		s.readers[namespace] = cmp.Or(s.readers[namespace], s.Secrets.Reader(namespace, s.wakeUp.Raise))
-		var pair tls.Certificate
-		secret, err := s.readers[namespace].Secret(ctx, ref.name)
-		if err == nil {
-			pair, err = tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+		name := types.NamespacedName{Namespace: ref.ingress.Namespace, Name: ref.name}
+		if parsed[name] == nil {
+			parsed[name] = sync.OnceValues(func() (*tls.Certificate, error) { return s.readCertificate(ctx, name) })
 		}
-		if err != nil {
+		if pair, err := parsed[name](); err == nil {
+			certificates[ref] = pair
+		} else {
 			complaints = append(complaints, complaint{ref.ingress, fmt.Sprintf("No certificate from the Secret %s: %v", ref.name, err)})
-			continue
 		}
-		certificates[ref] = &pair
 	}
 	return certificates, complaints
+}
+
+func (s *Server) readCertificate(ctx context.Context, name types.NamespacedName) (*tls.Certificate, error) {
+	if s.readers[name.Namespace] == nil {
+		s.readers[name.Namespace] = s.Secrets.Reader(name.Namespace, s.wakeUp.Raise)
+	}
+	secret, err := s.readers[name.Namespace].Secret(ctx, name.Name)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+	return &pair, err
 }
 
 func (s *Server) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {

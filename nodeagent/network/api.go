@@ -35,9 +35,6 @@ type Options struct {
 	// Balanced, if set, is told the UIDs of the LoadBalancer Services that this node serves.
 	Balanced func(services []string)
 
-	// Held keeps the first rules back until Release, so that another part can take its ports first.
-	Held bool
-
 	// Events, if set, is told why a port of a Service is not served on this node.
 	Events record.EventRecorder
 }
@@ -57,11 +54,4 @@ type HostPort struct {
 	HostIP        netip.Addr
 	HostPort      uint16
 	ContainerPort uint16
-}
-
-// Resolver is the part of a resolv.conf that pods inherit.
-type Resolver struct {
-	Nameservers []netip.Addr
-	Searches    []string
-	Options     []string
 }

@@ -77,11 +77,14 @@ func TestDNSServesPodsAndHostBesideTheHostsResolver(t *testing.T) {
 		t.Errorf("unexpected event: %s", <-w.events.Events)
 	}
 
-	if got, err := network.HostResolver(); err == nil || !strings.Contains(err.Error(), "loopback") || fmt.Sprint(got.Searches) != "[lan]" {
+	if got, err := network.HostResolver(false); err == nil || !strings.Contains(err.Error(), "loopback") || fmt.Sprint(got.Searches) != "[lan]" {
 		t.Errorf("with only a stub: got %v, %v; want the search list and an error", got, err)
 	}
+	if got, err := network.HostResolver(true); err != nil || len(got.Nameservers) == 0 || !got.Nameservers[0].IsLoopback() {
+		t.Errorf("on the host's network: got %v, %v; want the stub", got, err)
+	}
 	host.Run(t, "printf 'nameserver fd00::1\nnameserver "+outsideIP+"\n' >/run/systemd/resolve/resolv.conf")
-	if got, err := network.HostResolver(); fmt.Sprint(got.Nameservers, got.Searches) != "["+outsideIP+"] [lan]" {
+	if got, err := network.HostResolver(false); fmt.Sprint(got.Nameservers, got.Searches) != "["+outsideIP+"] [lan]" {
 		t.Errorf("with systemd-resolved's file: got %v, %v", got, err)
 	}
 }

@@ -59,7 +59,7 @@ func New(opts Options) (*Network, error) {
 	}
 	n := &Network{
 		opts:      opts,
-		firewall:  firewall.Firewall{PodLinks: podlink.Prefix, ExposedMark: proxy.ExposedMark},
+		firewall:  firewall.Firewall{PodLinks: podlink.Prefix, PodCIDR: opts.Cluster.PodCIDR, ExposedMark: proxy.ExposedMark},
 		podLocks:  keymutex.NewHashed(256),
 		wake:      wake.New(),
 		disturbed: wake.New(),
@@ -67,9 +67,6 @@ func New(opts Options) (*Network, error) {
 		released:  make(chan struct{}),
 		rulesErr:  errStarting,
 		changed:   make(chan struct{}),
-	}
-	if !opts.Held {
-		close(n.released)
 	}
 	var err error
 	if n.links, err = podlink.Load(opts.NodeIP); err != nil {
@@ -100,7 +97,8 @@ func (n *Network) Status() (changed <-chan struct{}, err error) {
 	return n.changed, n.rulesErr
 }
 
-// Release ends Options.Held, and waits for the first rules. Status says how that went.
+// Release lets Run write the first rules, and waits for them. Status says how that went. Until then another part
+// can take its ports first.
 func (n *Network) Release(ctx context.Context) {
 	close(n.released)
 	_, _ = n.awaitReady(ctx)
@@ -228,8 +226,11 @@ func (n *Network) lock(link string) (unlock func()) {
 }
 
 // HostResolver returns what a pod with dnsPolicy Default gets: the host's search list and options, and
-// name servers that a pod can reach. If there are none, it says so and still returns the rest.
-func HostResolver() (Resolver, error) {
+// name servers that the pod can reach. If there are none, it says so and still returns the rest.
+func HostResolver(hostNetwork bool) (dns.Resolver, error) {
 	resolver, err := dns.PodResolver(dns.HostFile, dns.ResolvedFile)
-	return Resolver(resolver), err
+	if err != nil && hostNetwork { // Such a pod can use a server on loopback.
+		return dns.ReadResolver(dns.HostFile)
+	}
+	return resolver, err
 }

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 
@@ -19,7 +20,7 @@ func (n *Network) watchNodes() error {
 		AddFunc:    func(any) { n.moved.Raise() },
 		DeleteFunc: func(any) { n.moved.Raise() },
 		UpdateFunc: func(old, now any) {
-			if place(old) != place(now) {
+			if place(old) != place(now) || zoneOf(old.(*corev1.Node)) != zoneOf(now.(*corev1.Node)) {
 				n.moved.Raise()
 			}
 		},
@@ -27,8 +28,10 @@ func (n *Network) watchNodes() error {
 	return err
 }
 
+func zoneOf(node *corev1.Node) string { return node.Labels[corev1.LabelTopologyZone] }
+
 // connectNodes routes to the other nodes, and has the proxy's next pass let them in.
-func (n *Network) connectNodes(uplink netlink.LinkAttrs) error {
+func (n *Network) connectNodes(ctx context.Context, uplink netlink.LinkAttrs) error {
 	nodes, err := n.opts.Nodes.Lister().List(labels.Everything())
 	self := peers.Peer{Addr: n.opts.NodeIP}
 	var others []peers.Peer
@@ -37,6 +40,7 @@ func (n *Network) connectNodes(uplink netlink.LinkAttrs) error {
 		switch peer := peers.Of(node, n.opts.Cluster.PodCIDR); {
 		case node.Name == n.opts.NodeName:
 			self.PodCIDR = peer.PodCIDR
+			n.proxy.SetZone(ctx, zoneOf(node))
 		case peer.Addr.IsValid() && peer.Addr != self.Addr:
 			others, addrs = append(others, peer), append(addrs, peer.Addr)
 		}

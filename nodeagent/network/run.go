@@ -81,7 +81,7 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 		}
 		uplink := podlink.Uplink(n.opts.NodeIP)
 		// One node that cannot be routed to must not make this one unready. The next check tries again.
-		if err := n.connectNodes(uplink); err != nil {
+		if err := n.connectNodes(ctx, uplink); err != nil {
 			log.Error(err, "Cannot route to every other node")
 		}
 		return n.firewall.Ensure(ctx, uplink.Name)
@@ -143,7 +143,7 @@ func (n *Network) tableChanged(table string) {
 	if table == nft.TableName || table == "" {
 		n.tableTouched.Store(true)
 	}
-	if table == nft.TableName || table == firewall.Table || table == "" {
+	if table == nft.TableName || table == firewall.Table || table == firewall.FirewalldTable || table == "" {
 		n.disturbed.Raise()
 	}
 }

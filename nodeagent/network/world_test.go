@@ -93,6 +93,7 @@ func (w *world) launch() {
 	done, watches := make(chan error, 1), w.watches()
 	go func() { done <- agent.Run(ctx) }()
 	factory.Start(ctx.Done())
+	go agent.Release(ctx)
 	agent.SetPodCIDR(netip.MustParsePrefix(w.podCIDR))
 	w.agent, w.stop = agent, sync.OnceFunc(func() {
 		cancel()

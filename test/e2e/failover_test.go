@@ -76,6 +76,36 @@ func TestOnlyStatelessPodsLeaveADeadHostEarly(t *testing.T) {
 	must(t, expect(n.kubectl("get", "pods", "-o=jsonpath={..restartCount}"), "0 0 0 0 0", nil))
 }
 
+func TestAServerThatLosesMostNodesEvictsNothing(t *testing.T) {
+	t.Parallel()
+	hosts := ownHosts(t, 3)
+	server := hosts[0]
+	server.upForOthers(t)
+	for _, node := range hosts[1:] {
+		node.join(t, server, server.token(t))
+	}
+	n := server.namespace(t)
+	n.kubectl("cordon", server.Name())
+	n.apply(web("v1"))
+	n.awaitWeb("v1")
+	n.kubectl("uncordon", server.Name())
+	state := func() string {
+		return n.kubectl("get", "pods", "-o=jsonpath={..metadata.name} {..deletionTimestamp} {..containerID}")
+	}
+	before := state()
+
+	must(t, server.Cut(t.Context()))
+	n.kubectl("wait", "node/host-2", "node/host-3", "--for=condition=Ready=Unknown", "--timeout=80s")
+	// The pods of a single dead node would have moved by now.
+	for began := time.Now(); time.Since(began) < 15*time.Second; time.Sleep(time.Second) {
+		must(t, expect(state(), before, nil))
+	}
+	must(t, server.Mend(t.Context()))
+	n.kubectl("wait", "nodes", "--all", "--for=condition=Ready", "--timeout=80s")
+	n.awaitWeb("v1")
+	must(t, expect(state(), before, nil))
+}
+
 func sortedWords(text string) string {
 	return strings.Join(slices.Sorted(strings.FieldsSeq(text)), " ")
 }

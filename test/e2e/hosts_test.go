@@ -144,9 +144,39 @@ func TestThreeHostsMakeOneNetwork(t *testing.T) {
 		t.Errorf("want a plain route to the server and a tunnel to the far host:\n%s", routes)
 	}
 
+	t.Log("Docker 28's rules against routed traffic to its own containers do not hold pods back")
+	for _, host := range hosts {
+		host.run(t, "sh", "-ec", `iptables -t raw -A PREROUTING -d 172.17.0.0/16 ! -i docker0 -j DROP
+			iptables -A DOCKER ! -i docker0 -o docker0 -j DROP; iptables -P FORWARD DROP`)
+	}
+	allPairsTalk()
+
+	t.Log("a Service's traffic stays as near as it is asked to")
+	reaches := func(want ...string) {
+		t.Helper()
+		for i, host := range hosts {
+			eventually(t, host.Name()+" reaches "+want[i], func() error {
+				got, err := host.Run(t.Context(), "sh", "-ec", `for i in $(seq 30); do timeout 5 busybox wget -qO- $0; done | sort -u | xargs`, n.webService().Spec.ClusterIP)
+				return expect(got, want[i], err)
+			})
+		}
+	}
+	n.kubectl("patch", "service", "web", `--patch={"spec": {"trafficDistribution": "PreferSameNode"}}`)
+	reaches("host-1", "host-2", "host-3")
+	n.kubectl("patch", "service", "web", `--patch={"spec": {"trafficDistribution": "PreferSameZone"}}`)
+	n.kubectl("label", "nodes", "host-1", "host-2", corev1.LabelTopologyZone+"=near")
+	n.kubectl("label", "nodes", "host-3", corev1.LabelTopologyZone+"=far")
+	reaches("host-1 host-2", "host-1 host-2", "host-3")
+
 	t.Log("a tunnel that someone deletes comes back as its peers know it")
 	far.run(t, "ip", "link", "delete", "wherry-vxlan")
 	allPairsTalk()
+	// The lab's links do not show the fault that offload causes on real ones, so the setting is checked.
+	for _, host := range hosts {
+		if settings := host.run(t, "ethtool", "--show-offload", "wherry-vxlan"); !strings.Contains(settings, "tx-checksumming: off") {
+			t.Errorf("the tunnel of %s leaves checksums to the hardware:\n%s", host.Name(), settings)
+		}
+	}
 
 	t.Log("a machine that is no node cannot reach pods, by a route or through the tunnel")
 	victim := pods[0]

@@ -28,7 +28,7 @@ type forwarder struct {
 
 // hostServers reads the file each time, which follows DHCP and VPNs and costs little beside a round trip.
 func hostServers(file string, self netip.Addr) []netip.AddrPort {
-	resolver, _ := readResolver(file)
+	resolver, _ := ReadResolver(file)
 	if len(resolver.Nameservers) == 0 {
 		// As the C library does.
 		resolver.Nameservers = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}

@@ -28,14 +28,14 @@ type Resolver struct {
 // loopback, which in a pod is the pod. If that leaves none, it takes those in the fallback file.
 func PodResolver(hostFile, fallbackFile string) (Resolver, error) {
 	unreachable := func(addr netip.Addr) bool { return !addr.Is4() || addr.IsLoopback() || addr.IsUnspecified() }
-	r, err := readResolver(hostFile)
+	r, err := ReadResolver(hostFile)
 	if err != nil {
 		return r, err
 	}
 	if r.Nameservers = slices.DeleteFunc(r.Nameservers, unreachable); len(r.Nameservers) > 0 {
 		return r, nil
 	}
-	fallback, err := readResolver(fallbackFile)
+	fallback, err := ReadResolver(fallbackFile)
 	if err != nil {
 		return r, err
 	}
@@ -45,8 +45,8 @@ func PodResolver(hostFile, fallbackFile string) (Resolver, error) {
 	return r, nil
 }
 
-// readResolver takes a missing file for an empty one, as the C library does.
-func readResolver(path string) (Resolver, error) {
+// ReadResolver reads a resolv.conf. It takes a missing file for an empty one, as the C library does.
+func ReadResolver(path string) (Resolver, error) {
 	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Resolver{}, fmt.Errorf("reading the host's resolver: %w", err)

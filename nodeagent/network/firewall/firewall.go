@@ -1,5 +1,5 @@
-// Package firewall lets pod traffic through the host's iptables rules, and turns on forwarding. An accept
-// in Wherry's own table cannot undo a drop in another, such as Docker's FORWARD policy.
+// Package firewall lets pod traffic through the host's iptables rules and firewalld, and turns on forwarding.
+// An accept in Wherry's own table cannot undo a drop in another, such as Docker's FORWARD policy.
 package firewall
 
 import (
@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -22,15 +23,18 @@ const (
 	forwardingSysctl = "/proc/sys/net/ipv4/ip_forward"
 )
 
-// Firewall keeps two chains in iptables' filter table. It is not safe for concurrent use.
+// Firewall keeps two chains in iptables' filter table, and a policy in firewalld. It is not safe for concurrent use.
 type Firewall struct {
 	// PodLinks starts the names of the pods' links.
 	PodLinks string
+	PodCIDR  netip.Prefix
 	// ExposedMark is on the connections that the proxy has admitted from outside.
 	ExposedMark uint32
 
 	// guarding is set if the host would not forward at all but for Wherry.
 	guarding bool
+	// policyLoaded is set once firewalld has read its policy.
+	policyLoaded bool
 }
 
 // Ensure puts the rules into each flavour of iptables that is in use, and only then turns on forwarding.
@@ -51,7 +55,8 @@ func (f *Firewall) Ensure(ctx context.Context, uplink string) error {
 	if len(programs) == 0 && f.guarding {
 		programs = []program{"iptables"}
 	}
-	var errs []error
+	// It comes first, since its reload may flush iptables.
+	errs := []error{f.ensureFirewalld(ctx)}
 	for _, p := range programs {
 		errs = append(errs, f.ensureIn(ctx, p, uplink, !forwarding))
 	}

@@ -80,10 +80,17 @@ func (c *Conn) Close() {
 }
 
 // Chains returns the names of the chains in a table of the ip family, and none if it does not exist.
-func Chains(tableName string) ([]string, error) { return chains(&nftables.Conn{}, tableName) }
+func Chains(tableName string) ([]string, error) {
+	return chains(&nftables.Conn{}, table.Family, tableName)
+}
 
-func chains(conn *nftables.Conn, tableName string) ([]string, error) {
-	all, err := conn.ListChainsOfTableFamily(table.Family)
+// InetChains is Chains for a table that covers both IPv4 and IPv6.
+func InetChains(tableName string) ([]string, error) {
+	return chains(&nftables.Conn{}, nftables.TableFamilyINet, tableName)
+}
+
+func chains(conn *nftables.Conn, family nftables.TableFamily, tableName string) ([]string, error) {
+	all, err := conn.ListChainsOfTableFamily(family)
 	if err != nil {
 		return nil, fmt.Errorf("listing nftables chains: %w", err)
 	}
@@ -112,7 +119,7 @@ func (c *Conn) Replace(want Objects) error {
 }
 
 func (c *Conn) refill(want Objects) error {
-	names, err := chains(c.nft, TableName)
+	names, err := chains(c.nft, table.Family, TableName)
 	if err != nil {
 		return err
 	}

@@ -65,7 +65,7 @@ func (w *watcher) run(changed func(table string)) {
 }
 
 func tableOf(m netlink.Message) (string, bool) {
-	if len(m.Data) < headerLength || m.Data[0] != unix.NFPROTO_IPV4 || m.Header.Type&0xff == unix.NFT_MSG_NEWGEN {
+	if len(m.Data) < headerLength || m.Data[0] != unix.NFPROTO_IPV4 && m.Data[0] != unix.NFPROTO_INET || m.Header.Type&0xff == unix.NFT_MSG_NEWGEN {
 		return "", false
 	}
 	attributes, err := netlink.NewAttributeDecoder(m.Data[headerLength:])

@@ -65,10 +65,53 @@ type port struct {
 type endpoint struct {
 	Addr         netip.AddrPort
 	Ready, Local bool
+	// ForNode and ForZone are what the endpoint's hints say of this node.
+	ForNode, ForZone hint
+}
+
+type hint int8
+
+const (
+	unhinted hint = iota
+	forOthers
+	forUs
+)
+
+func hintOf[T comparable](hints []T, us T) hint {
+	switch {
+	case len(hints) == 0:
+		return unhinted
+	case slices.Contains(hints, us):
+		return forUs
+	}
+	return forOthers
+}
+
+// A place is where in the cluster a proxy is.
+type place struct{ node, zone string }
+
+// preferred carries out a Service's trafficDistribution. Hints count only while every ready endpoint has them, since
+// otherwise they are on their way in or out, and would load a few endpoints with everything.
+func (p port) preferred() []netip.AddrPort {
+	for _, kind := range []func(endpoint) hint{func(e endpoint) hint { return e.ForNode }, func(e endpoint) hint { return e.ForZone }} {
+		byHint := map[hint][]netip.AddrPort{}
+		for _, e := range p.Endpoints {
+			if e.Ready {
+				byHint[kind(e)] = append(byHint[kind(e)], e.Addr)
+			}
+		}
+		if len(byHint[unhinted]) == 0 && len(byHint[forUs]) > 0 {
+			return byHint[forUs]
+		}
+	}
+	return nil
 }
 
 // usable returns the endpoints that get new connections, among all or among this node's.
 func (p port) usable(localOnly bool) []netip.AddrPort {
+	if near := p.preferred(); len(near) > 0 && !localOnly {
+		return near
+	}
 	var ready, terminating []netip.AddrPort
 	for _, e := range p.Endpoints {
 		switch {
@@ -86,7 +129,7 @@ func (p port) usable(localOnly bool) []netip.AddrPort {
 }
 
 // servicePorts reads a Service. It gives nothing for one that has no cluster IP.
-func servicePorts(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, nodeName string, host netip.Addr) []port {
+func servicePorts(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice, here place, host netip.Addr) []port {
 	spec := service.Spec
 	address, ok := parseIPv4(spec.ClusterIP)
 	if _, foreign := service.Labels[otherProxyLabel]; foreign || !ok {
@@ -104,7 +147,7 @@ func servicePorts(service *corev1.Service, endpointSlices []*discoveryv1.Endpoin
 		p := common
 		p.Protocol = cmp.Or(declared.Protocol, corev1.ProtocolTCP)
 		p.Name = strings.Join([]string{service.Namespace, service.Name, strings.ToLower(string(p.Protocol)), strconv.Itoa(int(declared.Port))}, "/")
-		p.Endpoints = endpointsOf(endpointSlices, declared.Name, p.Protocol, nodeName)
+		p.Endpoints = endpointsOf(endpointSlices, declared.Name, p.Protocol, here)
 		p.Frontends = map[frontend]door{}
 		open := func(addr netip.Addr, number int32, d door) {
 			p.Frontends[frontend{p.Protocol, netip.AddrPortFrom(addr, uint16(number))}] = d
@@ -163,11 +206,11 @@ func sourceRanges(service *corev1.Service) (ranges []netip.Prefix, restricted bo
 
 // Targets returns where new connections to a TCP port of a Service go.
 func Targets(endpointSlices []*discoveryv1.EndpointSlice, portName string) []netip.AddrPort {
-	return port{Endpoints: endpointsOf(endpointSlices, portName, corev1.ProtocolTCP, "")}.usable(false)
+	return port{Endpoints: endpointsOf(endpointSlices, portName, corev1.ProtocolTCP, place{})}.usable(false)
 }
 
 // endpointsOf returns the serving endpoints of one port, in order. An endpoint may be in two slices while it moves.
-func endpointsOf(endpointSlices []*discoveryv1.EndpointSlice, portName string, protocol corev1.Protocol, nodeName string) []endpoint {
+func endpointsOf(endpointSlices []*discoveryv1.EndpointSlice, portName string, protocol corev1.Protocol, here place) []endpoint {
 	found := map[netip.AddrPort]endpoint{}
 	for _, slice := range endpointSlices {
 		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
@@ -184,8 +227,13 @@ func endpointsOf(endpointSlices []*discoveryv1.EndpointSlice, portName string, p
 			}
 			if addr, ok := parseIPv4(e.Addresses[0]); ok {
 				target := netip.AddrPortFrom(addr, uint16(*slice.Ports[i].Port))
-				local := ptr.Deref(e.NodeName, "") == nodeName
-				found[target] = endpoint{Addr: target, Ready: ready || found[target].Ready, Local: local || found[target].Local}
+				local := ptr.Deref(e.NodeName, "") == here.node
+				hints := ptr.Deref(e.Hints, discoveryv1.EndpointHints{})
+				found[target] = endpoint{
+					Addr: target, Ready: ready || found[target].Ready, Local: local || found[target].Local,
+					ForNode: max(hintOf(hints.ForNodes, discoveryv1.ForNode{Name: here.node}), found[target].ForNode),
+					ForZone: max(hintOf(hints.ForZones, discoveryv1.ForZone{Name: here.zone}), found[target].ForZone),
+				}
 			}
 		}
 	}

@@ -65,6 +65,7 @@ type Proxy struct {
 	opts Options
 
 	mu     sync.Mutex
+	zone   string
 	claims claims
 	health map[types.NamespacedName]*healthCheck
 	// served is what the table should hold. For the owners that have changed since the last commit,
@@ -140,6 +141,21 @@ func (p *Proxy) SetDNS(server netip.AddrPort) {
 
 // SetNodes lets the nodes at these addresses, and no other machine, reach pods, from the next Sync on.
 func (p *Proxy) SetNodes(addrs []netip.Addr) { p.setPart(nodesPart, renderNodes(addrs)) }
+
+// SetZone says which zone the node is in, from the next Sync on.
+func (p *Proxy) SetZone(ctx context.Context, zone string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.zone == zone {
+		return
+	}
+	p.zone = zone
+	for _, o := range slices.Collect(maps.Keys(p.served)) {
+		if o.service.Name != "" {
+			p.stageService(ctx, o.service, p.opts.Catalog.Service(o.service))
+		}
+	}
+}
 
 // SetPolicies makes these the rules of NetworkPolicies, from the next Sync on.
 func (p *Proxy) SetPolicies(rules nft.Objects) { p.setPart(policiesPart, rules) }
@@ -220,7 +236,7 @@ func (p *Proxy) stageService(ctx context.Context, name types.NamespacedName, ser
 	var ports []port
 	var healthPort int32
 	if service != nil {
-		ports, healthPort = servicePorts(service, p.opts.Catalog.Slices(name), p.opts.NodeName, p.opts.Address), service.Spec.HealthCheckNodePort
+		ports, healthPort = servicePorts(service, p.opts.Catalog.Slices(name), place{p.opts.NodeName, p.zone}, p.opts.Address), service.Spec.HealthCheckNodePort
 	}
 	for _, wanted := range ports {
 		// The agent answers these itself.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,11 +43,49 @@ func TestEndpointChoice(t *testing.T) {
 		if len(want) == 0 {
 			want = draining
 		}
-		p := port{Endpoints: endpointsOf(rapid.Permutation(all).Draw(t, "order"), "", corev1.ProtocolTCP, "here")}
+		p := port{Endpoints: endpointsOf(rapid.Permutation(all).Draw(t, "order"), "", corev1.ProtocolTCP, place{node: "here"})}
 		if got := p.usable(localOnly); !slices.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})
+}
+
+func TestHintsNarrowTheChoiceOnlyWhenAllHaveThem(t *testing.T) {
+	// Each endpoint is NODE/ZONE of its hints, and ends in ! if it is terminating. The proxy is at a/east.
+	for endpoints, want := range map[string]string{
+		"a/east b/east c/west":  "0",
+		"b/east c/east d/west":  "01",
+		"/east /west":           "0",
+		"c/west d/west":         "01",
+		"a/east /east /west":    "01",
+		"a/east /":              "01",
+		"a/east! b/east c/west": "1",
+		"a/east! c/west!":       "01",
+	} {
+		slice := &discoveryv1.EndpointSlice{AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Port: new(int32(80))}}}
+		for i, text := range strings.Fields(endpoints) {
+			text, terminating := strings.CutSuffix(text, "!")
+			node, zone, _ := strings.Cut(text, "/")
+			hints := &discoveryv1.EndpointHints{}
+			if node != "" {
+				hints.ForNodes = []discoveryv1.ForNode{{Name: node}}
+			}
+			if zone != "" {
+				hints.ForZones = []discoveryv1.ForZone{{Name: zone}}
+			}
+			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
+				Addresses: []string{fmt.Sprint("10.52.0.", i)}, Hints: hints,
+				Conditions: discoveryv1.EndpointConditions{Ready: new(!terminating), Terminating: &terminating},
+			})
+		}
+		var got string
+		for _, target := range (port{Endpoints: endpointsOf([]*discoveryv1.EndpointSlice{slice}, "", corev1.ProtocolTCP, place{"a", "east"})}).usable(false) {
+			got += fmt.Sprint(target.Addr().As4()[3])
+		}
+		if got != want {
+			t.Errorf("%s: got endpoints %s, want %s", endpoints, got, want)
+		}
+	}
 }
 
 func FuzzHostPortChainNamesReadBack(f *testing.F) {
