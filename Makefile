@@ -16,8 +16,10 @@ LDFLAGS := -s -w \
 # Network and end-to-end tests make namespaces, which takes root.
 TEST := go test -vet=off -exec $(CURDIR)/hack/as-root
 CORPUS ?= ../shared/corpus
+ARCHES ?= amd64 arm64
+ACCEL ?= tcg
 
-.PHONY: help build run test test-unit test-e2e test-soak generate verify lint tools bench compat
+.PHONY: help build run test test-unit test-e2e test-soak test-vm release generate verify lint tools bench compat
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -35,12 +37,21 @@ test-unit: ## Run the tests that need no built binary.
 	$(TEST) $$(go list ./... | grep -v /test/e2e)
 
 test-e2e: build ## Run the built binary on lab hosts with real Docker.
-	hack/install lab clients
+	hack/install lab clients firewalls
 	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -count=1 -timeout=15m -parallel=4 ./test/e2e
 
 test-soak: build ## Run the long tests, such as 500 pods under random kills. Takes about seven minutes.
 	hack/install lab clients
 	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -tags soak -count=1 -timeout=40m -v -run 'ChurnWithKills|ByTheHundred|SendsNoEvents' ./test/e2e
+
+test-vm: ## Install the .deb in a Debian guest under QEMU, and test what lab hosts cannot. Not part of test.
+	hack/install vm
+	$(MAKE) release ARCHES=amd64
+	hack/as-root hack/guest-image bin/guest
+	go test -vet=off -tags vm -count=1 -timeout=60m -v ./test/vm -args -accel=$(ACCEL)
+
+release: ## Build static binaries, .deb and .rpm packages, and checksums in bin/release.
+	LDFLAGS='$(LDFLAGS)' hack/release $(ARCHES)
 
 bench: build ## Measure Wherry and upstream Kubernetes side by side.
 	hack/install lab upstream
