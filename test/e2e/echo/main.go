@@ -12,6 +12,7 @@ import (
 
 func main() {
 	http.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Seen", r.Method+" "+r.RequestURI)
 		fmt.Fprint(w, r.Proto, " ", r.Host, r.RequestURI, " ", r.Header.Get("X-Forwarded-For"), " ", r.Header.Get("X-Forwarded-Proto"))
 	})
 	http.HandleFunc("/app/stream", func(w http.ResponseWriter, r *http.Request) {
