@@ -15,7 +15,7 @@ func IsBuilder(node *corev1.Node) bool {
 	if value, set := node.Labels[BuilderLabel]; set {
 		return value == "true"
 	}
-	_, server := node.Labels["node-role.kubernetes.io/control-plane"]
+	_, server := node.Labels[ServerLabel]
 	return server
 }
 

@@ -21,7 +21,6 @@ func TestBuiltImagesTravel(t *testing.T) {
 	node.join(t, server, server.token(t))
 	other.join(t, server, server.token(t))
 	n := server.namespace(t)
-	n.kubectl("label", "node", server.Name(), "--overwrite", "node-role.kubernetes.io/control-plane=")
 
 	// Nothing listens at this registry, so a pull fails at once.
 	const app, tool = "127.0.0.1:1/team/app:1", "127.0.0.1:1/tool:1"
