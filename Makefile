@@ -47,7 +47,7 @@ test-soak: build ## Run the long tests, such as 500 pods under random kills. Tak
 test-vm: ## Install the .deb in a Debian guest under QEMU, and test what lab hosts cannot. Not part of test.
 	hack/install vm
 	$(MAKE) release ARCHES=amd64
-	hack/as-root hack/guest-image bin/guest
+	for suite in trixie bookworm; do hack/as-root env SUITE=$$suite hack/guest-image bin/guests/$$suite || exit; done
 	go test -vet=off -tags vm -count=1 -timeout=60m -v ./test/vm -args -accel=$(ACCEL)
 
 release: ## Build static binaries, .deb and .rpm packages, and checksums in bin/release.

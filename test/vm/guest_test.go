@@ -13,7 +13,7 @@ import (
 )
 
 func TestDebianAsItComes(t *testing.T) {
-	h := boot(t)
+	h := boot(t, "trixie")
 	h.start()
 	h.step("privileged", privileged)
 	h.step("AppArmor", appArmor)
@@ -24,8 +24,9 @@ func TestDebianAsItComes(t *testing.T) {
 	h.step("removal", removal)
 }
 
+// This takes Debian 12, since the kernel of 13 has no memory controller for cgroup v1.
 func TestCgroupV1(t *testing.T) {
-	h := boot(t, "systemd.unified_cgroup_hierarchy=0", "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1")
+	h := boot(t, "bookworm", "systemd.unified_cgroup_hierarchy=0")
 	h.start()
 	limitsUnderEachDriver(h, "1")
 }

@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	image       = flag.String("image", "../../bin/guest", "the folder that hack/guest-image has filled")
+	guests      = flag.String("guests", "../../bin/guests", "the folder with what hack/guest-image has made, by suite")
 	release     = flag.String("release", "../../bin/release", "the folder that hack/release has filled")
 	accelerator = flag.String("accel", "tcg", "QEMU's accelerator")
 )
@@ -38,11 +38,11 @@ type host struct {
 	client kubernetes.Interface
 }
 
-func boot(t *testing.T, kernelArgs ...string) *host {
+func boot(t *testing.T, suite string, kernelArgs ...string) *host {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	dir := t.TempDir()
-	guest, err := vm.Boot(ctx, vm.Options{Image: *image, Dir: dir, KernelArgs: kernelArgs, Accelerator: *accelerator})
+	guest, err := vm.Boot(ctx, vm.Options{Image: filepath.Join(*guests, suite), Dir: dir, KernelArgs: kernelArgs, Accelerator: *accelerator})
 	if err != nil {
 		console, _ := os.ReadFile(filepath.Join(dir, "console.log"))
 		t.Fatalf("%v\n%s", err, console)
