@@ -28,15 +28,15 @@ func TestPodsWorkBehindUfw(t *testing.T) {
 	})
 }
 
-func TestPodsWorkBehindFirewalld(t *testing.T) {
-	testHostFirewall(t, hostFirewall{
-		start: `mkdir /run/dbus; dbus-daemon --system --fork
+func TestPodsWorkBehindFirewalld(t *testing.T) { testHostFirewall(t, firewalld) }
+
+var firewalld = hostFirewall{
+	start: `mkdir /run/dbus; dbus-daemon --system --fork
 			sed -i 's/^IPv6_rpfilter=.*/IPv6_rpfilter=no/' /etc/firewalld/firewalld.conf
 			firewall-offline-cmd --add-port=6443/tcp --add-port=10250/tcp --add-port=8472/udp
 			setsid -f firewalld --nofork </dev/null >/var/log/firewalld.out 2>&1
 			timeout 90 sh -c 'until firewall-cmd --state 2>/run/state; do sleep 0.2; done' || { cat /run/state /var/log/firewalld* >&2; exit 1; }`,
-		reload: "firewall-cmd --reload",
-	})
+	reload: "firewall-cmd --reload",
 }
 
 // installFirewalls lays the unpacked programs over the host's files. Hosts share /etc and /usr with this machine,

@@ -89,6 +89,10 @@ spec:
   volumes: [{name: data, persistentVolumeClaim: {claimName: data}}, {name: host, hostPath: {path: /var/lib/home}}]`)
 	n.awaitPod("keeper", "is ready", isReady)
 	n.kubectl("rollout", "status", "daemonset/web")
+	// The worker gets a copy of this image, which reset must remove.
+	server.buildImage(t, "built:1", "FROM "+lab.Image+"\nCMD "+podIdle)
+	n.kubectl("run", "traveller", "--image=built:1", `--overrides={"spec": {"nodeName": "host-2"}}`)
+	n.awaitPod("traveller", "is ready", isReady)
 
 	server.expect(t, true, "doctor", "the agent of host-2 answers", "the pods of host-2 are reached by wherry-vxlan")
 	// The tunnel's own address is no obstacle to a restart.
@@ -115,6 +119,8 @@ spec:
 	if got := server.run(t, "sh", "-ec", "cat /var/lib/wherry/agent/volumes/*/file ~/sub/file; cd /var/lib/wherry; ls . agent | xargs"); got != "precious\nprecious\n.: agent format agent: volumes" {
 		t.Errorf("what stays is:\n%s", got)
 	}
+
+	server.run(t, "docker", "rmi", "built:1")
 
 	// The folder is fit for a new cluster.
 	server.up(t)
@@ -158,5 +164,23 @@ func TestDoctorRefusesEnginesByName(t *testing.T) {
 		if f := report.Findings[0]; failure == nil || f.Status != "problem" || !strings.Contains(f.Detail, want) || f.Remedy == "" {
 			t.Errorf("want a problem with %q, got %+v and %v", want, f, failure)
 		}
+	}
+}
+
+func TestResetTakesItsPolicyOutOfFirewalld(t *testing.T) {
+	t.Parallel()
+	c := ownHost(t)
+	c.installFirewalls(t)
+	c.run(t, "sh", "-ec", firewalld.start)
+	c.expect(t, true, "doctor", "firewalld runs")
+	c.up(t)
+	const traces = "{ nft list ruleset; iptables -S; find /etc/firewalld; } | grep -i wherry || true"
+	if got := c.run(t, "sh", "-c", traces); !strings.Contains(got, "wherry.xml") {
+		t.Fatalf("there is no policy to remove:\n%s", got)
+	}
+	c.stopWherry(t)
+	c.expect(t, true, "reset --yes")
+	if got := c.run(t, "sh", "-c", traces); got != "" {
+		t.Errorf("this is left:\n%s", got)
 	}
 }

@@ -196,6 +196,9 @@ func (e *exam) firewall(ctx context.Context) {
 		return
 	}
 	ports := fmt.Sprintf("between hosts, allow TCP %d, %d and %d, and UDP %d", e.Port, e.AgentPort, e.PeerPort, cluster.OverlayPort)
+	if firewall.FirewalldRuns(ctx) {
+		e.add(Warning, "firewalld runs; Wherry adds a policy for pods, but opens no port of the host", ports+", with firewall-cmd --permanent --add-port")
+	}
 	if dropsInput {
 		e.add(Warning, "iptables turns away connections that no rule accepts, as ufw has it do", ports)
 	}

@@ -53,7 +53,7 @@ func New[K comparable](m *Manager, name string, workers int, pass func(context.C
 	// reported holds the error last logged for each key that is failing, so that a lasting fault takes one line.
 	var reported sync.Map
 	runner, err := controller.NewTypedUnmanaged(name, controller.TypedOptions[K]{
-		SkipNameValidation: new(true),
+		SkipNameValidation:      new(true),
 		MaxConcurrentReconciles: workers,
 		NewQueue:                func(string, workqueue.TypedRateLimiter[K]) workqueue.TypedRateLimitingInterface[K] { return c.queue },
 		LogConstructor:          func(*K) logr.Logger { return log.V(1) },

@@ -49,8 +49,8 @@ type Manager struct {
 	Kinds      *Kinds
 	Clock      clock.PassiveClock
 
-	cache cache.Cache
-	tasks []func(context.Context) error
+	cache    cache.Cache
+	tasks    []func(context.Context) error
 	log      logr.Logger
 	events   record.EventBroadcaster
 	setupErr error

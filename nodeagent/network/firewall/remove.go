@@ -3,8 +3,12 @@ package firewall
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"slices"
 	"strings"
+
+	"wherry.dev/wherry/nodeagent/network/nft"
 )
 
 // Remove takes Wherry's rules out of the host's firewall. It reports whether it was Wherry that turned forwarding on.
@@ -18,7 +22,25 @@ func Remove(ctx context.Context) (turnedForwardingOn bool, err error) {
 		}
 		turnedForwardingOn, err = turnedForwardingOn || slices.Contains(have, guardNote), errors.Join(err, failure)
 	}
-	return turnedForwardingOn, err
+	return turnedForwardingOn, errors.Join(err, removeFirewalldPolicy(ctx))
+}
+
+// FirewalldRuns reports whether firewalld has its rules in force.
+func FirewalldRuns(ctx context.Context) bool {
+	_, err := run(ctx, "", "firewall-cmd", "--state")
+	return err == nil
+}
+
+// removeFirewalldPolicy reloads only a firewalld that has the policy, since a reload drops what is not permanent.
+func removeFirewalldPolicy(ctx context.Context) error {
+	if err := os.Remove(FirewalldPolicyFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	chains, err := nft.InetChains(FirewalldTable)
+	if slices.ContainsFunc(chains, func(chain string) bool { return strings.HasSuffix(chain, "_wherry") }) && FirewalldRuns(ctx) {
+		_, err = run(ctx, "", "firewall-cmd", "--reload")
+	}
+	return err
 }
 
 // removal returns input for iptables-restore that removes the chains and the jumps to them, or nothing if there are none.
