@@ -134,4 +134,11 @@ func testHostFirewall(t *testing.T, firewall hostFirewall) {
 	if strings.Contains(near.process.Output(), "Reloading") {
 		t.Error("the agent reloaded a firewall that had its policy")
 	}
+
+	must(t, near.process.Signal(syscall.SIGTERM))
+	must(t, near.process.Wait(t.Context()))
+	near.run(t, near.binary, "reset", "--yes")
+	if left := near.run(t, "sh", "-ec", "nft list ruleset; ls -R /etc/firewalld"); strings.Contains(strings.ToLower(left), "wherry") {
+		t.Errorf("a reset left this in the firewall:\n%s", left)
+	}
 }

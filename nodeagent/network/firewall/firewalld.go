@@ -48,8 +48,7 @@ func (f *Firewall) ensureFirewalld(ctx context.Context) error {
 	if f.policyLoaded = f.policyLoaded || inForce; f.policyLoaded && string(have) == want {
 		return nil
 	}
-	// Its table may outlive it.
-	if _, err := run(ctx, "", "firewall-cmd", "--state"); err != nil {
+	if !FirewalldRuns(ctx) { // Its table may outlive it.
 		return nil
 	}
 	logr.FromContextOrDiscard(ctx).Info("Reloading firewalld with a policy that forwards the traffic of pods", "file", FirewalldPolicyFile)
