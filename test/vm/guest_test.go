@@ -80,12 +80,13 @@ func limitsUnderEachDriver(h *host, version string) {
 	}
 }
 
+// limits has its busy container sync, since cgroup v1 charges nobody for writes that the kernel makes later.
 func limits(h *host, pod string) {
 	h.create(pod, `
 restartPolicy: Never
 containers:
 - {name: greedy, args: ['exec dd if=/dev/zero of=/dev/null bs=200M count=1'], resources: {limits: {memory: 64Mi}}}
-- {name: busy, args: ['dd if=/dev/zero of=/file bs=64k count=16 oflag=direct; while :; do :; done'], resources: {limits: {cpu: 300m, memory: 64Mi}}}`)
+- {name: busy, args: ['dd if=/dev/zero of=/file bs=64k count=16 conv=fsync; while :; do :; done'], resources: {limits: {cpu: 300m, memory: 64Mi}}}`)
 	defer func() {
 		h.must(h.client.CoreV1().Pods(metav1.NamespaceDefault).Delete(h.Context(), pod, metav1.DeleteOptions{}))
 	}()
