@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	counters, writers, allocators = 3, 6, 3
+	counters, writers, allocators = 3, 12, 3
 	// callTimeout and watchTimeout move a client on from a server that is silent.
 	callTimeout, watchTimeout = 1500 * time.Millisecond, 3 * time.Second
 	pause                     = 60 * time.Millisecond

@@ -103,7 +103,7 @@ func TestChaosLosesNothing(t *testing.T) {
 				return c.client.RESTClient().Get().AbsPath("/readyz").Timeout(3 * time.Second).Do(t.Context()).Error()
 			})
 		}
-		eventually(t, "writes succeed again", func() error { return expect(fmt.Sprint(load.Acknowledged.Load() > before+10), "true", nil) })
+		eventually(t, "writes succeed again", func() error { return expect(fmt.Sprint(load.Acknowledged.Load() > before+40), "true", nil) })
 		t.Logf("%d: %s for %.1f s; whole %.1f s later", done, strings.Join(story, ", "), lasts.Seconds(), time.Since(ended).Seconds())
 	}
 	history, err := load.Finish(t.Context())
