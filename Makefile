@@ -18,42 +18,52 @@ TEST := go test -vet=off -exec $(CURDIR)/hack/as-root
 CORPUS ?= ../shared/corpus
 ARCHES ?= amd64 arm64
 ACCEL ?= tcg
+FAULTS ?= 200
+SEED ?= 1
 
-.PHONY: help build run test test-unit test-e2e test-soak test-vm release generate verify lint tools bench compat
+.PHONY: help build wherry run test test-unit test-e2e test-soak test-vm chaos release generate verify lint tools bench compat
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
-build: ## Build bin/wherry.
+build: ## Build bin/wherry and bin/wherry-cloud.
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
-run: build ## Start a cluster with a sample on it, installing Docker if it is missing.
+wherry: ## Build only bin/wherry, which spares compiling the clouds' SDKs.
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/wherry
+
+run: wherry ## Start a cluster with a sample on it, installing Docker if it is missing.
 	hack/run
 
 test: test-unit test-e2e ## Install what the tests need, and run them all.
 
 test-unit: ## Run the tests that need no built binary.
-	hack/install lab
+	hack/install lab providers
 	$(TEST) $$(go list ./... | grep -v /test/e2e)
 
-test-e2e: build ## Run the built binary on lab hosts with real Docker.
+test-e2e: wherry ## Run the built binary on lab hosts with real Docker.
 	hack/install lab clients firewalls
 	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -count=1 -timeout=15m -parallel=4 ./test/e2e
 
-test-soak: build ## Run the long tests, such as 500 pods under random kills. Takes about seven minutes.
+test-soak: wherry ## Run the long tests, such as 500 pods under random kills. Takes about seven minutes.
 	hack/install lab clients
 	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -tags soak -count=1 -timeout=40m -v -run 'ChurnWithKills|ByTheHundred|SendsNoEvents' ./test/e2e
 
-test-vm: ## Install the .deb in a Debian guest under QEMU, and test what lab hosts cannot. Not part of test.
-	hack/install vm
+chaos: wherry ## Fail three servers under load, FAULTS times, and check that nothing is lost. Takes about 20 minutes.
+	hack/install lab clients
+	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -count=1 -timeout=0 -v -run Chaos ./test/e2e -args -faults=$(FAULTS) -seed=$(SEED)
+
+test-vm: ## Test in Debian guests under QEMU what lab hosts cannot: the .deb, and machine pools. Not part of test.
+	hack/install vm lab providers
 	$(MAKE) release ARCHES=amd64
 	for suite in trixie bookworm; do hack/as-root env SUITE=$$suite hack/guest-image bin/guests/$$suite || exit; done
-	go test -vet=off -tags vm -count=1 -timeout=60m -v ./test/vm -args -accel=$(ACCEL)
+	hack/as-root hack/guest-image bin/guests/cloud cloud-init curl sudo
+	$(TEST) -tags vm -count=1 -timeout=60m -v ./test/vm -args -accel=$(ACCEL)
 
 release: ## Build static binaries, .deb and .rpm packages, and checksums in bin/release.
 	LDFLAGS='$(LDFLAGS)' hack/release $(ARCHES)
 
-bench: build ## Measure Wherry and upstream Kubernetes side by side.
+bench: wherry ## Measure Wherry and upstream Kubernetes side by side.
 	hack/install lab upstream
 	go run -exec hack/as-root ./test/bench
 

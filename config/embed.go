@@ -13,3 +13,11 @@ var Roles []byte
 //
 //go:embed crd/wherry.dev_jointokens.yaml
 var JoinTokens []byte
+
+// Machines and MachinePools are the definitions that wherry-cloud installs.
+var (
+	//go:embed crd/wherry.dev_machines.yaml
+	Machines []byte
+	//go:embed crd/wherry.dev_machinepools.yaml
+	MachinePools []byte
+)

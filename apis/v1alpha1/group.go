@@ -15,7 +15,7 @@ var GroupVersion = schema.GroupVersion{Group: "wherry.dev", Version: "v1alpha1"}
 
 // AddToScheme registers the kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &JoinToken{}, &JoinTokenList{})
+	scheme.AddKnownTypes(GroupVersion, &JoinToken{}, &JoinTokenList{}, &Machine{}, &MachineList{}, &MachinePool{}, &MachinePoolList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

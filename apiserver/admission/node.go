@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -17,10 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission"
-	kubeletapis "k8s.io/kubelet/pkg/apis"
 
 	"wherry.dev/wherry/apiserver/authz"
-	"wherry.dev/wherry/apiserver/enroll"
 	"wherry.dev/wherry/apiserver/registry"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/pki"
@@ -86,13 +83,13 @@ func restrictNode(name string, node, old *corev1.Node) error {
 		return fmt.Errorf("node %q is not allowed to modify its taints, cordon, pod range or owners", name)
 	}
 	// Otherwise a node that was deleted could register again, and renew its certificate for ever.
-	if node.Annotations[enroll.KeyAnnotation] != old.Annotations[enroll.KeyAnnotation] {
-		return fmt.Errorf("node %q is not allowed to modify the annotation %s", name, enroll.KeyAnnotation)
+	if node.Annotations[cluster.NodeKeyAnnotation] != old.Annotations[cluster.NodeKeyAnnotation] {
+		return fmt.Errorf("node %q is not allowed to modify the annotation %s", name, cluster.NodeKeyAnnotation)
 	}
 	for key := range sets.KeySet(node.Labels).Union(sets.KeySet(old.Labels)) {
 		now, has := node.Labels[key]
 		before, had := old.Labels[key]
-		if (now != before || has != had) && isTrustedLabel(key) {
+		if (now != before || has != had) && cluster.IsTrustedLabel(key) {
 			return fmt.Errorf("node %q is not allowed to modify the label %s", name, key)
 		}
 	}
@@ -109,15 +106,6 @@ func restrictVolume(node string, volume, old *corev1.PersistentVolume) error {
 		return fmt.Errorf("node %q can only change the finalizer %s of its own volumes", node, cluster.FolderFinalizer)
 	}
 	return nil
-}
-
-// isTrustedLabel reports whether only an administrator may set a label, so that scheduling can rely on it.
-func isTrustedLabel(key string) bool {
-	domain, _, _ := strings.Cut(key, "/")
-	reserved := slices.ContainsFunc([]string{"kubernetes.io", "k8s.io", "wherry.dev"}, func(zone string) bool {
-		return strings.HasSuffix("."+domain, "."+zone)
-	})
-	return reserved && !kubeletapis.IsKubeletLabel(key)
 }
 
 func (r rules) restrictToken(ctx context.Context, node, namespace string, spec authenticationv1.TokenRequestSpec) error {

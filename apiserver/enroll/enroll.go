@@ -29,11 +29,9 @@ import (
 
 const (
 	// The user is named after the token, or is the one for all who show a node's key.
-	userPrefix   = "wherry:joining:"
-	renewingUser = "wherry:renewing"
-	joiningGroup = "wherry:joining"
-	// KeyAnnotation holds the fingerprint of the key that a Node belongs to.
-	KeyAnnotation   = "wherry.dev/node-key"
+	userPrefix      = "wherry:joining:"
+	renewingUser    = "wherry:renewing"
+	joiningGroup    = "wherry:joining"
 	maxRequestBytes = 16 << 10
 )
 
@@ -143,7 +141,7 @@ func (d *Desk) admit(ctx context.Context, tokenID, name, key string, server *joi
 	if server != nil && server.NoAgent {
 		return nil
 	}
-	err := registry.Create(ctx, d.Registry, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{KeyAnnotation: key}}})
+	err := registry.Create(ctx, d.Registry, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{cluster.NodeKeyAnnotation: key}}})
 	if apierrors.IsAlreadyExists(err) {
 		return d.checkKey(ctx, name, key)
 	}
@@ -170,7 +168,7 @@ func (d *Desk) spend(ctx context.Context, tokenID, name, key string, asServer bo
 // checkKey succeeds if a Node exists and belongs to a key.
 func (d *Desk) checkKey(ctx context.Context, name, key string) error {
 	node, err := registry.Get[*corev1.Node](ctx, d.Registry, "", name)
-	if err == nil && node.Annotations[KeyAnnotation] != key {
+	if err == nil && node.Annotations[cluster.NodeKeyAnnotation] != key {
 		return nameTaken(name)
 	}
 	return err

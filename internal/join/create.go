@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
@@ -19,6 +17,7 @@ import (
 
 	"wherry.dev/wherry/apis/v1alpha1"
 	"wherry.dev/wherry/config"
+	"wherry.dev/wherry/internal/crd"
 )
 
 const resource = "jointokens"
@@ -54,7 +53,7 @@ func CreateToken(ctx context.Context, admin *rest.Config, spec v1alpha1.JoinToke
 	if err != nil {
 		return Token{}, err
 	}
-	if err := define(ctx, admin); err != nil {
+	if err := crd.Define(ctx, admin, config.JoinTokens); err != nil {
 		return Token{}, err
 	}
 	var existing *v1alpha1.JoinTokenList
@@ -74,14 +73,4 @@ func CreateToken(ctx context.Context, admin *rest.Config, spec v1alpha1.JoinToke
 	spec.SecretHash = token.SecretHash()
 	_, err = tokens.Create(ctx, &v1alpha1.JoinToken{ObjectMeta: metav1.ObjectMeta{Name: token.ID}, Spec: spec}, metav1.CreateOptions{})
 	return token, err
-}
-
-func define(ctx context.Context, admin *rest.Config) error {
-	client, err := apiextensionsclient.NewForConfig(admin)
-	if err != nil {
-		return err
-	}
-	_, err = client.CustomResourceDefinitions().Patch(ctx, resource+"."+v1alpha1.GroupVersion.Group, types.ApplyPatchType, config.JoinTokens,
-		metav1.PatchOptions{FieldManager: "wherry", Force: new(true)})
-	return err
 }

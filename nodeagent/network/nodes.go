@@ -39,8 +39,8 @@ func (n *Network) connectNodes(ctx context.Context, uplink netlink.LinkAttrs) er
 	for _, node := range nodes {
 		switch peer := peers.Of(node, n.opts.Cluster.PodCIDR); {
 		case node.Name == n.opts.NodeName:
-			self.PodCIDR = peer.PodCIDR
 			n.proxy.SetZone(ctx, zoneOf(node))
+			self.PodCIDR, self.Tunnel = peer.PodCIDR, peer.Tunnel
 		case peer.Addr.IsValid() && peer.Addr != self.Addr:
 			others, addrs = append(others, peer), append(addrs, peer.Addr)
 		}

@@ -168,6 +168,14 @@ func TestThreeHostsMakeOneNetwork(t *testing.T) {
 	n.kubectl("label", "nodes", "host-3", corev1.LabelTopologyZone+"=far")
 	reaches("host-1 host-2", "host-1 host-2", "host-3")
 
+	t.Log("a label has a node use the tunnel on its own segment too")
+	n.kubectl("label", "node", near.Name(), names.TunnelLabel+"=true")
+	eventually(t, "both ends have changed their routes", func() error {
+		return expect(fmt.Sprint(strings.Count(near.run(t, "ip", "route")+server.run(t, "ip", "route"), "dev wherry-vxlan")), "4", nil)
+	})
+	allPairsTalk()
+	n.kubectl("label", "node", near.Name(), names.TunnelLabel+"-")
+
 	t.Log("a tunnel that someone deletes comes back as its peers know it")
 	far.run(t, "ip", "link", "delete", "wherry-vxlan")
 	allPairsTalk()

@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
 
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/hostnet"
 )
 
@@ -19,6 +20,8 @@ import (
 type Peer struct {
 	Addr    netip.Addr
 	PodCIDR netip.Prefix
+	// Tunnel rules out a plain route.
+	Tunnel bool
 }
 
 // Of returns a node's place in the network. It is the zero value until the node has both an address and
@@ -29,7 +32,7 @@ func Of(node *corev1.Node, pods netip.Prefix) Peer {
 		addr, _ := netip.ParseAddr(address.Address)
 		if address.Type == corev1.NodeInternalIP && addr.Is4() && addr.IsGlobalUnicast() && !pods.Contains(addr) &&
 			pods.Contains(podCIDR.Addr()) && podCIDR.Bits() >= pods.Bits() {
-			return Peer{Addr: addr, PodCIDR: podCIDR.Masked()}
+			return Peer{Addr: addr, PodCIDR: podCIDR.Masked(), Tunnel: node.Labels[cluster.TunnelLabel] == "true"}
 		}
 	}
 	return Peer{}
@@ -40,7 +43,7 @@ func Route(self Peer, uplink netlink.LinkAttrs, peers []Peer) error {
 	var routes []netlink.Route
 	var far []Peer
 	for _, peer := range peers {
-		if link, near := linkTo(peer.Addr); near {
+		if link, near := linkTo(peer.Addr); near && !self.Tunnel && !peer.Tunnel {
 			routes = append(routes, netlink.Route{LinkIndex: link, Dst: hostnet.IPNet(peer.PodCIDR), Gw: peer.Addr.AsSlice(), Src: self.Addr.AsSlice()})
 		} else {
 			far = append(far, peer)
