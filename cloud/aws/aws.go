@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -42,6 +43,8 @@ type Provider struct {
 	cloud.Absences
 	config Config
 	ec2    *ec2.Client
+	// allocated holds, by UID, when an address was asked for that is not listed yet.
+	allocated sync.Map
 }
 
 // New does not connect yet.

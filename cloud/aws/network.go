@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"github.com/aws/smithy-go"
 
 	"wherry.dev/wherry/cloud"
 	"wherry.dev/wherry/internal/cluster"
@@ -110,12 +112,10 @@ func (p *Provider) ensureAddress(ctx context.Context, m cloud.Machine, instance 
 	case len(found.Addresses) == 0 && !auto:
 		return "", fmt.Errorf("this account has no Elastic IP %s in %s", m.Spec.AWS.ReservedIP, p.config.Region)
 	case len(found.Addresses) == 0:
-		// The request has no token, so the SDK must not repeat it.
-		_, err := p.ec2.AllocateAddress(ctx, &ec2.AllocateAddressInput{Domain: types.DomainTypeVpc, TagSpecifications: tags(m, types.ResourceTypeElasticIp)},
-			func(o *ec2.Options) { o.Retryer = aws.NopRetryer{} })
-		return "", cmp.Or(err, cloud.Pending("its address"))
+		return "", cmp.Or(p.allocate(ctx, m), cloud.Pending("its address"))
 	}
-	// A list that lagged may have led to a second one.
+	p.allocated.Delete(m.UID)
+	// A restart while the list lagged may have led to a second one.
 	chosen := max(slices.IndexFunc(found.Addresses, func(a types.Address) bool { return aws.ToString(a.InstanceId) == instance }), 0)
 	address := found.Addresses[chosen]
 	if err := p.release(ctx, slices.Delete(found.Addresses, chosen, chosen+1)); err != nil {
@@ -128,6 +128,19 @@ func (p *Provider) ensureAddress(ctx context.Context, m cloud.Machine, instance 
 		_, err = p.ec2.AssociateAddress(ctx, &ec2.AssociateAddressInput{AllocationId: address.AllocationId, InstanceId: &instance, AllowReassociation: new(false)})
 	}
 	return *address.PublicIp, err
+}
+
+// allocate has no client token. So the SDK must not repeat it, and nor is it repeated while the list may lag.
+func (p *Provider) allocate(ctx context.Context, m cloud.Machine) error {
+	if last, ok := p.allocated.Load(m.UID); ok && time.Since(last.(time.Time)) < p.Grace {
+		return nil
+	}
+	_, err := p.ec2.AllocateAddress(ctx, &ec2.AllocateAddressInput{Domain: types.DomainTypeVpc, TagSpecifications: tags(m, types.ResourceTypeElasticIp)},
+		func(o *ec2.Options) { o.Retryer = aws.NopRetryer{} })
+	if _, refused := errors.AsType[smithy.APIError](err); !refused {
+		p.allocated.Store(m.UID, time.Now())
+	}
+	return err
 }
 
 // releaseAddresses knows Wherry's by their tag, and so never releases one of the user's.

@@ -26,6 +26,8 @@ import (
 	"wherry.dev/wherry/apis/v1alpha1"
 	"wherry.dev/wherry/cloud"
 	"wherry.dev/wherry/cloud/cloudtest"
+	"wherry.dev/wherry/config"
+	"wherry.dev/wherry/internal/crd"
 	"wherry.dev/wherry/internal/datadir"
 	"wherry.dev/wherry/internal/member"
 	"wherry.dev/wherry/wherrytest"
@@ -34,9 +36,9 @@ import (
 // A world is a real control plane, and a provider whose machines really join it with the token in their user data.
 type world struct {
 	client.Client
-	t      *testing.T
-	config *rest.Config
-	stop   func()
+	t               *testing.T
+	config, account *rest.Config
+	stop            func()
 
 	mu        sync.Mutex
 	instances map[string]cloud.Instance
@@ -53,13 +55,15 @@ func newWorld(t *testing.T) *world {
 	var err error
 	w.Client, err = client.New(w.config, client.Options{Scheme: scheme})
 	cloudtest.Must(t, err)
+	w.account = cloudtest.Account(t, w.config)
+	cloudtest.Await(t, "<nil>", func() string { return fmt.Sprint(crd.Define(t.Context(), w.account, config.Machines)) })
 	w.start()
 	cloudtest.Await(t, "<nil>", func() string { return fmt.Sprint(w.Client.List(t.Context(), &v1alpha1.MachinePoolList{})) })
 	return w
 }
 
 func (w *world) start() {
-	w.stop = cloudtest.Run(w.t, w.config, cloud.Providers{"libvirt": provider{w}})
+	w.stop = cloudtest.Run(w.t, w.account, cloud.Providers{"libvirt": provider{w}})
 }
 
 func (w *world) change(change func()) {

@@ -117,7 +117,7 @@ func TestAServiceOfTheClassGetsABalancer(t *testing.T) {
 	c, config, ctx := newCompute(t), wherrytest.Start(t, wherrytest.WithNodes(1)), t.Context()
 	instance, err := cloudtest.Ensure(ctx, c.provider(), cloudtest.Machine(spec))
 	cloudtest.Must(t, err)
-	cloudtest.Run(t, config, cloud.Providers{"gce": c.provider()})
+	cloudtest.Run(t, cloudtest.Account(t, config), cloud.Providers{"gce": c.provider()})
 	client := kubernetes.NewForConfigOrDie(config).CoreV1()
 	services := client.Services("default")
 	_, err = client.Nodes().Patch(ctx, "node-1", types.MergePatchType, fmt.Appendf(nil, `{"spec": {"providerID": %q}}`, instance.ProviderID), metav1.PatchOptions{})

@@ -35,7 +35,12 @@ namespaces = []
 max_core = 0
 END
 mount --bind "$0/etc" /etc/libvirt
-{ virtlogd --daemon; libvirtd --daemon; } >/var/log/libvirt.log 2>&1
+# Debian's build looks its own user up, whatever the configuration says.
+{ cat /etc/passwd; echo libvirt-qemu:x:64055:64055::/:/bin/false; } >"$0/passwd"
+{ cat /etc/group; echo libvirt-qemu:x:64055:; } >"$0/group"
+mount --bind "$0/passwd" /etc/passwd
+mount --bind "$0/group" /etc/group
+{ virtlogd --daemon; libvirtd --daemon; } >/var/log/libvirt.log 2>&1 || { cat /var/log/libvirt.log >&2; exit 1; }
 cat >"$0/network.xml" <<END
 <network><name>default</name><forward mode="open"/><dns enable="no"/>
   <ip address="$1" prefix="24"><dhcp><range start="${1}0" end="${1}99"/></dhcp></ip></network>
