@@ -99,9 +99,9 @@ type Instance struct {
 	Tunnel bool
 }
 
-// AddAddress adds text if it is an IPv4 address that others could reach.
+// AddAddress adds text if it is an IPv4 address, and not one that a link makes up for itself.
 func (i *Instance) AddAddress(kind corev1.NodeAddressType, text string) {
-	if addr, _ := netip.ParseAddr(text); addr.Is4() && addr.IsGlobalUnicast() {
+	if addr, _ := netip.ParseAddr(text); addr.Is4() && !addr.IsLinkLocalUnicast() {
 		i.Addresses = append(i.Addresses, corev1.NodeAddress{Type: kind, Address: text})
 	}
 }

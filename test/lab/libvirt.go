@@ -21,7 +21,7 @@ func CheckLibvirt() error {
 }
 
 const startLibvirt = `
-mkdir -p "$0/etc" "$0/pool"
+mkdir -p "$0/etc" "$0/pool" /var/log/libvirt
 cat >"$0/etc/libvirtd.conf" <<END
 unix_sock_dir = "$0"
 auth_unix_rw = "none"
