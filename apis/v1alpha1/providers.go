@@ -88,7 +88,7 @@ type GCEMachine struct {
 	Zone string `json:"zone"`
 	// +kubebuilder:validation:Pattern=`^[a-z][-a-z0-9]+$`
 	MachineType string `json:"machineType"`
-	// Image is a path such as projects/debian-cloud/global/images/family/debian-13.
+	// Image is a path such as projects/ubuntu-os-cloud/global/images/family/NAME.
 	//
 	// +kubebuilder:validation:MinLength=1
 	Image string `json:"image"`

@@ -175,7 +175,7 @@ spec:
                     minimum: 1
                     type: integer
                   image:
-                    description: Image is a path such as projects/debian-cloud/global/images/family/debian-13.
+                    description: Image is a path such as projects/ubuntu-os-cloud/global/images/family/NAME.
                     minLength: 1
                     type: string
                   machineType:
