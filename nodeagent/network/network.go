@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/keymutex"
 
@@ -200,6 +201,18 @@ func (n *Network) detach(link string) error {
 // Address returns the address of an attached pod, one attached by an earlier agent included.
 func (n *Network) Address(uid types.UID) (netip.Addr, bool) {
 	return n.links.Address(podlink.Name(uid))
+}
+
+// namespaceAt returns that of this node's pod with an address, or "". It goes by the links, since a new pod asks
+// for names before its status has an address.
+func (n *Network) namespaceAt(addr netip.Addr) string {
+	own, _ := n.opts.OwnPods.Lister().List(labels.Everything()) // A cache cannot fail.
+	for _, pod := range own {
+		if has, ok := n.Address(pod.UID); ok && has == addr {
+			return pod.Namespace
+		}
+	}
+	return ""
 }
 
 // Prune detaches every pod that an earlier agent attached and that is not among the live ones.

@@ -73,7 +73,7 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 			return err
 		}
 		if server == nil {
-			if server, err = dns.Listen(n.opts.Cluster, n.catalog); err != nil {
+			if server, err = dns.Listen(n.opts.Cluster, n.catalog, n.namespaceAt); err != nil {
 				return err
 			}
 			n.proxy.SetDNS(server.Addr())

@@ -11,7 +11,8 @@ import (
 
 func aliases(service *corev1.Service) []string {
 	var keys []string
-	for name := range strings.FieldsFuncSeq(service.Annotations[cluster.AliasesAnnotation], func(r rune) bool { return r == ',' }) {
+	list := strings.ToLower(service.Annotations[cluster.AliasesAnnotation])
+	for name := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
 		keys = append(keys, types.NamespacedName{Namespace: service.Namespace, Name: name}.String())
 	}
 	return keys

@@ -3,6 +3,8 @@ package dns
 import (
 	"context"
 	"math/rand/v2"
+	"net"
+	"net/netip"
 
 	"github.com/miekg/dns"
 )
@@ -18,6 +20,14 @@ const (
 type responder struct {
 	zone     zone
 	upstream *forwarder
+}
+
+// to returns the responder for one client.
+func (r responder) to(client net.Addr) responder {
+	if addr, ok := client.(interface{ AddrPort() netip.AddrPort }); ok {
+		r.zone.client = addr.AddrPort().Addr().Unmap()
+	}
+	return r
 }
 
 // respond returns the reply to a query with one question, cut to what the client can take.

@@ -36,7 +36,7 @@ func fixture(t testing.TB, upstream ...netip.AddrPort) responder {
 		"circle": {Type: corev1.ServiceTypeExternalName, ExternalName: "circle.shop.svc.cluster.local"},
 	} {
 		_ = services.GetIndexer().Add(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Annotations: map[string]string{
-			cluster.AliasesAnnotation: map[string]string{"web": "both,db", "db": "both,my_db,sql.internal"}[name],
+			cluster.AliasesAnnotation: map[string]string{"web": "both,db,api.other.svc,api.other.svc.cluster.local", "db": "both, My_db,\nsql.internal"}[name],
 		}}, Spec: spec})
 	}
 	endpoints := map[string][]discoveryv1.Endpoint{"db": {
@@ -55,7 +55,9 @@ func fixture(t testing.TB, upstream ...netip.AddrPort) responder {
 	}
 	network := cluster.Network{PodCIDR: netip.MustParsePrefix("10.52.0.0/16"), ServiceCIDR: netip.MustParsePrefix("10.53.0.0/16")}
 	return responder{
-		zone:     zone{origin: "cluster.local.", network: network, catalog: c},
+		zone: zone{origin: "cluster.local.", network: network, catalog: c, namespaceAt: func(addr netip.Addr) string {
+			return map[string]string{"10.52.0.2": "shop", "10.52.0.9": "other"}[addr.String()]
+		}},
 		upstream: &forwarder{servers: func() []netip.AddrPort { return slices.Clone(upstream) }},
 	}
 }
@@ -89,7 +91,7 @@ var records = map[string]string{
 	"A 10-52-0-3.db.~":                   "10.52.0.3",
 	"A db-2.db.~":                        "NXDOMAIN",
 	"A My_db.~":                          "10.52.0.2, 10.52.0.3",
-	"A sql.internal.~":                   "10.52.0.2, 10.52.0.3",
+	"A sql.internal.~":                   "NXDOMAIN",
 	"A both.~":                           "10.52.0.2, 10.52.0.3, 10.53.0.20",
 	"A my_db.other.svc.cluster.local.":   "NXDOMAIN",
 	"A empty.~":                          "NXDOMAIN",
@@ -125,6 +127,25 @@ func TestRecords(t *testing.T) {
 		}
 		if (want == "NXDOMAIN" || want == "NOERROR") && len(reply.Ns) != 1 {
 			t.Errorf("%s: a negative answer has no SOA record", question)
+		}
+	}
+}
+
+func TestAnAliasWithDotsCapturesNoNameOfOthers(t *testing.T) {
+	own, other := &net.UDPAddr{IP: net.IPv4(10, 52, 0, 2)}, &net.TCPAddr{IP: net.IPv4(10, 52, 0, 9)}
+	for _, tc := range []struct {
+		client         net.Addr
+		question, want string
+	}{
+		{own, "A sql.internal.~", "10.52.0.2, 10.52.0.3"},
+		// This is the first that a pod asks of the outside name sql.internal.shop.
+		{other, "A sql.internal.~", "NXDOMAIN"},
+		{other, "A my_db.~", "10.52.0.2, 10.52.0.3"},
+		{own, "A api.other.svc.~", "NXDOMAIN"},
+		{own, "A api.other.svc.cluster.local.~", "NXDOMAIN"},
+	} {
+		if got := summary(fixture(t).to(tc.client).respond(t.Context(), query(tc.question), "udp")); got != tc.want {
+			t.Errorf("%s from %s: got %s, want %s", tc.question, tc.client, got, tc.want)
 		}
 	}
 }

@@ -34,10 +34,10 @@ type Server struct {
 	tcp       net.Listener
 }
 
-// Listen opens the sockets. The DNS address must be local.
-func Listen(network cluster.Network, services *catalog.Catalog) (*Server, error) {
+// Listen opens the sockets. The DNS address must be local. namespaceAt returns that of the pod with an address, or "".
+func Listen(network cluster.Network, services *catalog.Catalog, namespaceAt func(netip.Addr) string) (*Server, error) {
 	s := &Server{responder: responder{
-		zone:     zone{origin: dns.CanonicalName(cmp.Or(network.Domain, cluster.DefaultDomain)), network: network, catalog: services},
+		zone:     zone{origin: dns.CanonicalName(cmp.Or(network.Domain, cluster.DefaultDomain)), network: network, catalog: services, namespaceAt: namespaceAt},
 		upstream: &forwarder{servers: func() []netip.AddrPort { return hostServers(HostFile, network.DNSAddr()) }},
 	}}
 	for port := uint16(firstPort); ; port++ {
@@ -75,7 +75,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		"tcp": {Listener: netutil.LimitListener(impatientListener{s.tcp}, maxConnections)},
 	} {
 		server.Handler = dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-			_ = w.WriteMsg(s.responder.respond(serving, query, network))
+			_ = w.WriteMsg(s.responder.to(w.RemoteAddr()).respond(serving, query, network))
 		})
 		// A server cannot be shut down before it has started.
 		server.NotifyStartedFunc = func() {

@@ -27,6 +27,10 @@ type zone struct {
 	origin  string // lower case, with the final dot
 	network cluster.Network
 	catalog *catalog.Catalog
+	// namespaceAt returns that of the pod with an address, or "".
+	namespaceAt func(netip.Addr) string
+	// client is who asks.
+	client netip.Addr
 }
 
 // A node is what the zone has at a name. A name can exist with no records, when there are names below it.
