@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -140,7 +142,17 @@ func (r *relay) carry(ctx context.Context, client *net.TCPConn) {
 	sending.Wait()
 }
 
+// A flow is one UDP client's way to the pod.
+type flow struct {
+	pod      net.Conn
+	lastSent time.Time
+}
+
 func (r *relay) startUDP(ctx context.Context, socket *os.File) error {
+	// Loopback has many addresses, and an answer must come from the one that was asked.
+	if err := unix.SetsockoptInt(int(socket.Fd()), unix.IPPROTO_IP, unix.IP_PKTINFO, 1); err != nil {
+		return err
+	}
 	conn, err := net.FilePacketConn(socket)
 	if err != nil {
 		return err
@@ -149,28 +161,33 @@ func (r *relay) startUDP(ctx context.Context, socket *os.File) error {
 	r.running.Go(func() {
 		defer closeWith(ctx, front)()
 		var mu sync.Mutex
-		flows := map[netip.AddrPort]net.Conn{}
-		datagram := make([]byte, maxDatagram)
+		flows := map[netip.AddrPort]*flow{}
+		datagram, arrival := make([]byte, maxDatagram), make([]byte, unix.CmsgSpace(unix.SizeofInet4Pktinfo))
 		for ctx.Err() == nil {
-			n, client, err := front.ReadFromUDPAddrPort(datagram)
+			n, arrivalBytes, _, client, err := front.ReadMsgUDPAddrPort(datagram, arrival)
 			if err != nil || !client.Addr().IsLoopback() {
 				continue
 			}
 			mu.Lock()
-			if flows[client] == nil && len(flows) < mostFlows {
+			if flows[client] == nil {
+				makeRoom(flows)
 				if pod, err := r.dial(ctx, "udp"); err == nil {
-					flows[client] = pod
+					f, source := &flow{pod: pod}, slices.Clone(arrival[:arrivalBytes])
+					flows[client] = f
 					r.running.Go(func() {
 						defer closeWith(ctx, pod)()
-						carryAnswers(front, client, pod)
+						carryAnswers(front, source, client, pod)
 						mu.Lock()
 						defer mu.Unlock()
-						delete(flows, client)
+						if flows[client] == f {
+							delete(flows, client)
+						}
 					})
 				}
 			}
-			if pod := flows[client]; pod != nil {
-				_, _ = pod.Write(datagram[:n]) // UDP may lose it.
+			if f := flows[client]; f != nil {
+				f.lastSent = time.Now()
+				_, _ = f.pod.Write(datagram[:n]) // UDP may lose it.
 			}
 			mu.Unlock()
 		}
@@ -178,12 +195,24 @@ func (r *relay) startUDP(ctx context.Context, socket *os.File) error {
 	return nil
 }
 
-func carryAnswers(front *net.UDPConn, client netip.AddrPort, pod net.Conn) {
+// makeRoom ends the stalest flow if there are too many. A resolver takes a new port for each question, so turning
+// new clients away instead would soon turn all away.
+func makeRoom(flows map[netip.AddrPort]*flow) {
+	if len(flows) < mostFlows {
+		return
+	}
+	stalest := slices.MinFunc(slices.Collect(maps.Keys(flows)), func(a, b netip.AddrPort) int { return flows[a].lastSent.Compare(flows[b].lastSent) })
+	_ = flows[stalest].pod.Close()
+	delete(flows, stalest)
+}
+
+// carryAnswers is given the control message that names the address to answer from.
+func carryAnswers(front *net.UDPConn, source []byte, client netip.AddrPort, pod net.Conn) {
 	for datagram := make([]byte, maxDatagram); pod.SetReadDeadline(time.Now().Add(flowIdle)) == nil; {
 		n, err := pod.Read(datagram)
 		if err != nil {
 			return
 		}
-		_, _ = front.WriteToUDPAddrPort(datagram[:n], client)
+		_, _, _ = front.WriteMsgUDPAddrPort(datagram[:n], source, client)
 	}
 }
