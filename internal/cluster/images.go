@@ -34,4 +34,6 @@ type BuiltImage struct {
 	Digest       string    `json:"digest"`
 	Architecture string    `json:"architecture"`
 	Tagged       time.Time `json:"tagged"`
+	// Unsure says that another builder, which may have a later build, did not answer.
+	Unsure bool `json:"unsure,omitempty"`
 }

@@ -24,7 +24,13 @@ type ledger struct {
 	path   string
 	Pulled []pulled `json:"pulled"`
 	// Copies gives the copy that each name of a built image last stood for.
-	Copies map[string]string `json:"copies,omitempty"`
+	Copies map[string]copied `json:"copies,omitempty"`
+}
+
+type copied struct {
+	Ref string `json:"ref"`
+	// Tagged is when its builder gave it the name.
+	Tagged time.Time `json:"tagged"`
 }
 
 type pulled struct {
@@ -33,7 +39,7 @@ type pulled struct {
 }
 
 func (l *ledger) load(path string) error {
-	l.path, l.Copies = path, map[string]string{}
+	l.path, l.Copies = path, map[string]copied{}
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -88,7 +94,7 @@ func (s *Store) CleanUp(ctx context.Context, now time.Time, inUse map[string]boo
 		}
 		s.mu.Lock()
 		s.ledger.Pulled = slices.DeleteFunc(s.ledger.Pulled, func(other pulled) bool { return other == p })
-		maps.DeleteFunc(s.ledger.Copies, func(_, ref string) bool { return ref == p.Ref })
+		maps.DeleteFunc(s.ledger.Copies, func(_ string, c copied) bool { return c.Ref == p.Ref })
 		delete(s.used, p.ID)
 		err := s.ledger.save()
 		s.mu.Unlock()

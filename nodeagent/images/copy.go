@@ -56,7 +56,7 @@ func (s *Store) ensureCopy(ctx context.Context, name string, built cluster.Built
 		r.Event("Pulled", fmt.Sprintf("Successfully copied image %q (%s) in %s. Image size: %d bytes.", r.Image, built.Digest, time.Since(began).Round(time.Millisecond), img.Size))
 	}
 	s.touch(img.ID)
-	if err := errors.Join(s.record(ref, "", img.ID), s.recordCopy(name, ref)); err != nil {
+	if err := errors.Join(s.record(ref, "", img.ID), s.recordCopy(name, copied{ref, built.Tagged})); err != nil {
 		return img, &Error{ReasonPullFailed, err}
 	}
 	return img, nil
@@ -103,28 +103,35 @@ func (f onWrite) Write(p []byte) (int, error) {
 // lastCopy returns the copy that a name last stood for, so that containers restart while their builder is away.
 func (s *Store) lastCopy(ctx context.Context, name string, r Request) (engine.Image, bool) {
 	s.mu.Lock()
-	ref, known := s.ledger.Copies[name]
+	last, known := s.ledger.Copies[name]
 	s.mu.Unlock()
 	if !known {
 		return engine.Image{}, false
 	}
-	img, err := s.engine.Image(ctx, ref)
+	img, err := s.engine.Image(ctx, last.Ref)
 	if err == nil {
 		s.touch(img.ID)
-		r.Event("Pulled", fmt.Sprintf("No builder offers image %q just now: using the last copy on this machine", r.Image))
+		r.Event("Pulled", fmt.Sprintf("The builder of image %q does not offer it just now: using the last copy on this machine", r.Image))
 	}
 	return img, err == nil
 }
 
-// recordCopy notes the copy that a name stands for, or with an empty ref that it stands for none.
-func (s *Store) recordCopy(name, ref string) error {
+// hasLaterCopy reports whether a name last stood for a later build than the given one.
+func (s *Store) hasLaterCopy(name string, built cluster.BuiltImage) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ledger.Copies[name] == ref {
+	return s.ledger.Copies[name].Tagged.After(built.Tagged)
+}
+
+// recordCopy notes the copy that a name stands for, or with the zero value that it stands for none.
+func (s *Store) recordCopy(name string, c copied) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last := s.ledger.Copies[name]; last.Ref == c.Ref && last.Tagged.Equal(c.Tagged) {
 		return nil
 	}
-	if delete(s.ledger.Copies, name); ref != "" {
-		s.ledger.Copies[name] = ref
+	if delete(s.ledger.Copies, name); c.Ref != "" {
+		s.ledger.Copies[name] = c
 	}
 	return s.ledger.save()
 }

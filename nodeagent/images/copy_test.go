@@ -17,12 +17,14 @@ import (
 
 // A builder has one image under every name. Its archive is its id.
 type builder struct {
-	id  string
-	err error
+	id     string
+	err    error
+	tagged int64
+	unsure bool
 }
 
 func (b builder) Find(context.Context, string) (cluster.BuiltImage, error) {
-	return cluster.BuiltImage{Node: "server", Digest: fmt.Sprintf("sha256:%064x", b.id)}, b.err
+	return cluster.BuiltImage{Node: "server", Digest: fmt.Sprintf("sha256:%064x", b.id), Tagged: time.Unix(b.tagged, 0), Unsure: b.unsure}, b.err
 }
 
 func (b builder) Open(context.Context, string, string) (io.ReadCloser, error) {
@@ -52,6 +54,10 @@ func TestWhichImageANameStandsFor(t *testing.T) {
 		{"app:1", "IfNotPresent", none, "second"},
 		{"app:1", "Always", builder{id: "third"}, "denied"},
 		{"app:1", "Never", builder{id: "third"}, "imagePullPolicy is Never"},
+		{"app:1", "IfNotPresent", builder{id: "fifth", tagged: 5}, "fifth"},
+		{"app:1", "IfNotPresent", builder{id: "fourth", tagged: 4, unsure: true}, "fifth"},
+		{"app:1", "IfNotPresent", builder{id: "sixth", tagged: 6, unsure: true}, "sixth"},
+		{"app:1", "IfNotPresent", builder{id: "fourth", tagged: 4}, "fourth"},
 		{"mine:1", "IfNotPresent", builder{id: "third"}, "mine"},
 		{"public:1", "IfNotPresent", away, "pulled"},
 		{"public:1", "IfNotPresent", builder{id: "patched"}, "patched"},

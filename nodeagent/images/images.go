@@ -91,18 +91,19 @@ func (s *Store) Ensure(ctx context.Context, r Request) (engine.Image, error) {
 	}
 
 	built, findErr := r.Builders.Find(ctx, r.Image)
-	if findErr == nil {
-		return s.ensureCopy(ctx, name, built, r)
-	}
-	unsure := !errors.Is(findErr, engine.ErrNotFound)
-	if unsure {
+	unsure := findErr != nil && !errors.Is(findErr, engine.ErrNotFound)
+	// One builder's absence must not bring back another's older build.
+	if unsure || built.Unsure && s.hasLaterCopy(name, built) {
 		if img, ok := s.lastCopy(ctx, name, r); ok {
 			return img, nil
 		}
 	}
+	if findErr == nil {
+		return s.ensureCopy(ctx, name, built, r)
+	}
 	img, err := s.ensurePulled(ctx, named, local, r)
 	if err == nil {
-		return img, s.recordCopy(name, "")
+		return img, s.recordCopy(name, copied{})
 	}
 	// The image may have been pruned on its builder, while pods still run it here.
 	if img, ok := s.lastCopy(ctx, name, r); ok {

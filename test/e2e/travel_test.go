@@ -85,6 +85,10 @@ func TestBuiltImagesTravel(t *testing.T) {
 		}
 	}
 
+	if got, err := n.tryKubectl("", "get", "--raw", fmt.Sprintf("/api/v1/namespaces/%s/pods/p%d/image/%s", n.name, count, app)); !strings.Contains(fmt.Sprint(err), "only its own node") {
+		t.Errorf("a user who may read everything got %q, %v", got, err)
+	}
+
 	t.Log("what came from a registry stays where it is, under any name")
 	pushed := server.pushToOwnRegistry(t, "private:1")
 	server.run(t, "sh", "-ec", `docker pull -q "$0"; docker tag "$0" 127.0.0.1:1/renamed:1`, pushed)
@@ -100,6 +104,7 @@ func TestBuiltImagesTravel(t *testing.T) {
 	must(t, other.process.Signal(syscall.SIGTERM))
 	must(t, other.process.Wait(t.Context()))
 	gives(server, tool, ifNotPresent, "hammer")
+	gives(node, app, ifNotPresent, "mine")
 	gives(node, tool, ifNotPresent, "the builder host-3 cannot be asked")
 }
 

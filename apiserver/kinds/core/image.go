@@ -50,7 +50,12 @@ func (b builtImages) connect(ctx context.Context, podName string, o *corev1.PodP
 		return nil, err
 	}
 	name, digest, wantsArchive := strings.Cut(strings.TrimPrefix(o.Path, "/"), "@")
-	if pod.Spec.NodeName == "" || !mayCopy(pod, name) {
+	// A role that may read everything in a namespace is not meant to download the builders' images. Nor has the
+	// authorizer seen this very pod: one of the same name may just have moved to another node.
+	if caller, ok := request.UserFrom(ctx); !ok || pod.Spec.NodeName == "" || caller.GetName() != cluster.NodeUserPrefix+pod.Spec.NodeName {
+		return nil, apierrors.NewForbidden(corev1.Resource("pods"), podName, errors.New("only its own node may get its images"))
+	}
+	if !mayCopy(pod, name) {
 		return nil, apierrors.NewForbidden(corev1.Resource("pods"), podName, fmt.Errorf("it runs no image %q with imagePullPolicy IfNotPresent", name))
 	}
 	image, err := b.newest(ctx, name, pod.Spec.NodeName)
@@ -101,9 +106,11 @@ func (b builtImages) newest(ctx context.Context, name, receiver string) (newest 
 	asking.Wait()
 
 	var problems []string
+	var unsure bool
 	for i, offer := range offers {
 		switch {
 		case errs[i] != nil:
+			unsure = true
 			problems = append(problems, fmt.Sprintf("the builder %s cannot be asked: %v", nodes[i].Name, errs[i]))
 		case offer.Digest == "":
 		case offer.Architecture != architecture:
@@ -114,6 +121,7 @@ func (b builtImages) newest(ctx context.Context, name, receiver string) (newest 
 	}
 	switch {
 	case newest.Digest != "":
+		newest.Unsure = unsure
 		return newest, nil
 	case len(problems) > 0:
 		return newest, apierrors.NewServiceUnavailable(strings.Join(problems, "; "))
