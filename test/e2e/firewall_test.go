@@ -53,6 +53,41 @@ func (c *cluster) installFirewalls(t *testing.T) {
 		mount -t overlay -o "lowerdir=$0/usr:/usr" overlay /usr`, unpacked)
 }
 
+// datagrams has a UDP server on each node, behind a Service.
+const datagrams = `
+{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: udp}, spec: {selector: {matchLabels: {app: udp}}, template: {metadata: {labels: {app: udp}},
+  spec: {terminationGracePeriodSeconds: 0, volumes: [{name: program, hostPath: {path: %s}}],
+    containers: [{name: main, image: "%s", command: [/echo], volumeMounts: [{name: program, mountPath: /echo}]}]}}}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: udp}, spec: {selector: {app: udp}, ports: [{port: 7, targetPort: 8080, protocol: UDP}]}}`
+
+// exchangeDatagrams has a pod on each node ask every other, by its address and through a Service.
+func (n *namespace) exchangeDatagrams() {
+	n.t.Helper()
+	program, err := echoProgram()
+	must(n.t, err)
+	n.apply(fmt.Sprintf(datagrams, program, lab.Image))
+	n.kubectl("rollout", "status", "daemonset/udp")
+	pods, err := n.client.CoreV1().Pods(n.name).List(n.t.Context(), metav1.ListOptions{LabelSelector: "app=udp"})
+	must(n.t, err)
+	for _, from := range pods.Items {
+		var targets []string
+		for _, to := range pods.Items {
+			if to.Name != from.Name {
+				targets = append(targets, to.Status.PodIP+":8080")
+			}
+		}
+		eventually(n.t, "the pod on "+from.Spec.NodeName+" reaches the others by UDP, under its own address", func() error {
+			got, err := n.tryKubectl("", append([]string{"exec", from.Name, "--", "/echo"}, targets...)...)
+			return expect(got, from.Status.PodIP+"\n"+from.Status.PodIP, err)
+		})
+		eventually(n.t, "the pod on "+from.Spec.NodeName+" reaches a Service by UDP", func() error {
+			_, err := n.tryKubectl("", append([]string{"exec", from.Name, "--", "/echo"}, slices.Repeat([]string{"udp:7"}, 20)...)...)
+			return err
+		})
+	}
+}
+
 func testHostFirewall(t *testing.T, firewall hostFirewall) {
 	t.Parallel()
 	hosts := ownHosts(t, 3)
@@ -119,6 +154,7 @@ func testHostFirewall(t *testing.T, firewall hostFirewall) {
 		}
 	}
 	check()
+	n.exchangeDatagrams()
 
 	t.Log("the firewalls are reloaded")
 	server.run(t, "sh", "-ec", firewall.reload)

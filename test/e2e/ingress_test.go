@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -42,12 +43,17 @@ spec:
       - {path: /none, pathType: Prefix, backend: {service: {name: missing, port: {number: 80}}}}
 `
 
+var echoProgram = sync.OnceValues(func() (string, error) {
+	path := filepath.Join(scratch, "echo")
+	return path, goBuild(path, "wherry.dev/wherry/test/e2e/echo")
+})
+
 func TestBuiltInIngress(t *testing.T) {
 	t.Parallel()
 	hosts := ownHosts(t, 2)
 	server, node := hosts[0], hosts[1]
-	program := filepath.Join(scratch, "echo")
-	must(t, goBuild(program, "wherry.dev/wherry/test/e2e/echo"))
+	program, err := echoProgram()
+	must(t, err)
 	server.upForOthers(t)
 	node.join(t, server, server.token(t))
 	n := server.namespace(t)
