@@ -73,9 +73,11 @@ func (s *Server) chain(c *config) (*genericapiserver.GenericAPIServer, error) {
 	if err := installDiscovery(front, groupVersions, crds); err != nil {
 		return nil, fmt.Errorf("setting up discovery: %w", err)
 	}
+	routes := describedRoutes(builtIn, custom.GenericAPIServer, server)
+	slimRoutes(routes)
 	openapi.Install(server.Handler.NonGoRestfulMux, openapi.Sources{
 		Definitions: definitions,
-		BuiltIn:     describedRoutes(builtIn, custom.GenericAPIServer, server),
+		BuiltIn:     routes,
 		CRDs:        crds.Lister(),
 		APIServices: front.APIRegistrationInformers.Apiregistration().V1().APIServices().Lister(),
 		Fetch:       fetcher{services: c.services, certificate: s.opts.FrontProxyClient}.fetch,

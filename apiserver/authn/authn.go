@@ -16,6 +16,7 @@ import (
 	tokenunion "k8s.io/apiserver/pkg/authentication/token/union"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
+	"k8s.io/utils/lru"
 )
 
 // publicPaths are all that can be had without credentials, whatever RBAC grants to system:anonymous.
@@ -38,7 +39,7 @@ func Tokens(ctx context.Context, issuer *Issuer, configFile string) (authenticat
 // Requests returns the authenticator of requests.
 func Requests(clientCA dynamiccertificates.CAContentProvider, tokens authenticator.Token) authenticator.Request {
 	known := requestunion.New(
-		group.NewAuthenticatedGroupAdder(x509request.NewDynamic(clientCA.VerifyOptions, x509request.CommonNameUserConversion)),
+		group.NewAuthenticatedGroupAdder(remembering{x509request.NewDynamic(clientCA.VerifyOptions, x509request.CommonNameUserConversion), lru.New(rememberedCertificates)}),
 		bearertoken.New(tokens),
 		websocket.NewProtocolAuthenticator(tokens),
 	)

@@ -5,6 +5,9 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -32,8 +35,26 @@ func returnIdleMemory(ctx context.Context) {
 		total := sample[0].Value.Uint64()
 		if total-previous < quietBytes && total-trimmed > busyBytes {
 			debug.FreeOSMemory()
+			unmapProgram()
 			trimmed = total
 		}
 		previous = total
+	}
+}
+
+// unmapProgram lets go of the pages of the program's own file. Most ran once, for the start or for work that is over,
+// and the kernel reclaims a page sooner if nobody maps it. Those in use come back from its cache.
+func unmapProgram() {
+	self, err := procfs.Self()
+	if err != nil {
+		return
+	}
+	program, _ := self.Executable()
+	mappings, _ := self.ProcMaps()
+	for _, m := range mappings {
+		// Only code is sure to be as the file has it. A loader may have changed read-only data.
+		if m.Pathname == program && m.Perms.Execute {
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, unix.MADV_DONTNEED) // It is only advice.
+		}
 	}
 }
