@@ -25,6 +25,12 @@ import (
 
 // usersEtcd runs an etcd that is reached over TCP, and demands a client certificate.
 func usersEtcd(t *testing.T) etcd.External {
+	external, _ := replaceableEtcd(t)
+	return external
+}
+
+// replaceableEtcd also returns a function that puts an empty etcd in its place.
+func replaceableEtcd(t *testing.T) (etcd.External, func()) {
 	dir := t.TempDir()
 	root, err := pki.NewRoot("theirs")
 	check(t, err)
@@ -42,11 +48,47 @@ func usersEtcd(t *testing.T) etcd.External {
 	config.ListenPeerUrls, config.ListenClientUrls = nil, []url.URL{{Scheme: "https", Host: "127.0.0.1:0"}}
 	config.ClientTLSInfo = transport.TLSInfo{CertFile: files.Cert, KeyFile: files.Key, TrustedCAFile: ca, ClientCertAuth: true}
 	config.EnableGRPCGateway = false
-	server, err := embed.StartEtcd(config)
-	check(t, err)
-	t.Cleanup(server.Close)
-	<-server.Server.ReadyNotify()
-	return etcd.External{Servers: []string{"https://" + server.Clients[0].Addr().String()}, CA: ca, Cert: files.Cert, Key: files.Key}
+	var server *embed.Etcd
+	start := func() {
+		server, err = embed.StartEtcd(config)
+		check(t, err)
+		<-server.Server.ReadyNotify()
+	}
+	start()
+	t.Cleanup(func() { server.Close() })
+	config.ListenClientUrls[0].Host = server.Clients[0].Addr().String()
+	return etcd.External{Servers: []string{config.ListenClientUrls[0].String()}, CA: ca, Cert: files.Cert, Key: files.Key}, func() {
+		server.Close()
+		config.Dir = filepath.Join(dir, "empty")
+		start()
+	}
+}
+
+func TestAnEtcdThatComesBackEmptyIsNeverServed(t *testing.T) {
+	opts := testOptions(t)
+	var replace func()
+	opts.Etcd, replace = replaceableEtcd(t)
+	plane, client := startPlane(t, opts)
+	replace()
+	select {
+	case err := <-plane.Failed():
+		if !strings.Contains(err.Error(), "has lost changes") {
+			t.Errorf("the server ends with %v", err)
+		}
+	case <-time.After(time.Minute):
+		t.Error("the server goes on")
+	}
+	if list, err := client.CoreV1().Namespaces().List(t.Context(), metav1.ListOptions{}); err == nil && len(list.Items) == 0 {
+		t.Error("the API shows an empty cluster")
+	}
+}
+
+func TestAnEtcdThatIsNotTrustedIsToldFromOneThatIsDown(t *testing.T) {
+	store := usersEtcd(t)
+	store.CA = ""
+	if _, err := store.Dial(t.Context()); err == nil || !strings.Contains(err.Error(), "certificate") {
+		t.Errorf("got %v, want a word about its certificate", err)
+	}
 }
 
 func TestServersShareTheUsersEtcd(t *testing.T) {

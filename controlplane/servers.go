@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
+	"wherry.dev/wherry/controlplane/etcd"
 	"wherry.dev/wherry/controlplane/roster"
 	"wherry.dev/wherry/internal/join"
 )
@@ -82,7 +83,7 @@ func (c servers) Remove(ctx context.Context, name string) error {
 	defer c.admitting.Unlock()
 	view, err := c.roster.Current(ctx)
 	if err != nil {
-		return fmt.Errorf("most servers must be up to remove one (%w). If they are gone for good, run wherry backup save here, and restore that", err)
+		return fmt.Errorf("most servers must be up to remove one (%w). %s", err, etcd.LostQuorumAdvice)
 	}
 	server, found := named(view, name)
 	switch {
@@ -90,9 +91,6 @@ func (c servers) Remove(ctx context.Context, name string) error {
 		return fmt.Errorf("there is no server %q: see wherry server list", name)
 	case server.ID == c.identity.ServerID:
 		return errors.New("a server cannot remove itself: run this on another")
-	}
-	if err := c.server.Demote(ctx, name); err != nil && !apierrors.IsNotFound(err) {
-		return err
 	}
 	return c.strikeOff(ctx, server.Record)
 }
@@ -102,6 +100,10 @@ func (c servers) strikeOff(ctx context.Context, server roster.Record) error {
 		if err := c.member.Remove(ctx, server.ID, server.Peer); err != nil {
 			return err
 		}
+	}
+	// The store may refuse, so it goes first. The record goes last, since a second try needs it.
+	if err := c.server.Demote(ctx, server.Name); err != nil && !apierrors.IsNotFound(err) {
+		return err
 	}
 	return c.roster.Remove(ctx, server)
 }

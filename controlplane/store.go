@@ -106,13 +106,31 @@ func (c *ControlPlane) join(ctx context.Context) (*identity, []string, error) {
 	return id, grant.Members, os.RemoveAll(c.opts.Dir.Path(etcdFolder))
 }
 
+// AbandonJoin removes what a data folder has from a join as a server that did not finish, the cluster's keys
+// above all. Its member of the store had no vote.
+func AbandonJoin(dir *datadir.Dir) error {
+	id, err := readIdentity(dir)
+	if id == nil || id.HasStore || !id.Shared {
+		return err
+	}
+	for _, name := range []string{etcdFolder, snapshotsFolder, certificatesFolder, datadir.ServerFile} {
+		if err := os.RemoveAll(dir.Path(name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // openStore makes the store readable. awaitStore makes it work.
 func (c *ControlPlane) openStore(ctx context.Context, members []string) (err error) {
 	if c.external() {
-		if c.client, err = c.opts.Etcd.Dial(ctx); err != nil {
+		remote, err := c.opts.Etcd.Dial(ctx)
+		if err != nil {
 			return err
 		}
+		c.client = remote.Client
 		c.stops = append(c.stops, func() { _ = c.client.Close() })
+		c.spawn(ctx, "store", remote.Run)
 		return c.claimExternal(ctx)
 	}
 	config := etcd.Config{
@@ -127,7 +145,7 @@ func (c *ControlPlane) openStore(ctx context.Context, members []string) (err err
 	case ctx.Err() != nil || errors.Is(err, etcd.ErrRemoved):
 		return err
 	case len(members) > 0:
-		return fmt.Errorf("cannot reach the other servers' stores (%w): let TCP %d through between servers, and try again", err, c.opts.PeerPort)
+		return fmt.Errorf("cannot join the other servers' store: %w, and try again", err)
 	default:
 		return fmt.Errorf("cannot open the store in %s (%w). If it is damaged: %s", config.Dir, err, repairAdvice(c.opts.Dir, c.identity))
 	}

@@ -130,7 +130,7 @@ func (d *Desk) enroll(ctx context.Context, asked join.Request) (join.Grant, erro
 func (d *Desk) admit(ctx context.Context, tokenID, name, key string, server *join.Server) error {
 	// A name that is taken must not use up the token.
 	if server == nil && d.Servers.Has(name) {
-		return nameTaken(name)
+		return refusal(name, fmt.Sprintf("a server has that name: choose one with --node-name, or first run wherry server remove %s", name))
 	}
 	if err := d.checkKey(ctx, name, key); err != nil && !apierrors.IsNotFound(err) {
 		return err

@@ -53,6 +53,11 @@ func runJoin(ctx context.Context, c config.Config, args []string, out io.Writer)
 		return fmt.Errorf("--%s is for servers: leave it out, or add --control-plane", flag)
 	}
 	return onHost(ctx, c, func(ctx context.Context, c config.Config, dir *datadir.Dir) error {
+		if !c.ControlPlane {
+			if err := controlplane.AbandonJoin(dir); err != nil {
+				return err
+			}
+		}
 		stored, ca, err := controlplane.Stored(dir)
 		switch {
 		case err != nil:

@@ -36,19 +36,44 @@ type patientKV struct {
 func (kv patientKV) Range(ctx context.Context, request *pb.RangeRequest, opts ...grpc.CallOption) (*pb.RangeResponse, error) {
 	for {
 		response, err := kv.KVClient.Range(ctx, request, opts...)
-		if !errors.Is(err, rpctypes.ErrGRPCLeaderChanged) {
-			return response, err
+		switch {
+		case errors.Is(err, rpctypes.ErrGRPCLeaderChanged):
+			continue
+		case err == nil && !request.GetSerializable() && kv.isolated.CompareAndSwap(true, false):
+			kv.log.Info("Most servers answer again")
+		case errors.Is(err, rpctypes.ErrGRPCTimeout) && kv.server.Lead() == 0 && kv.isolated.CompareAndSwap(false, true):
+			kv.log.Error(nil, "The API waits, since most servers are down or out of reach. Pods keep running. "+LostQuorumAdvice)
 		}
+		return response, err
 	}
 }
 
-// Txn first waits for a leader that answers. A write that is sent to a dead one is lost, which only a long
-// timeout reveals, and unlike a read it cannot be repeated.
-func (kv patientKV) Txn(ctx context.Context, request *pb.TxnRequest, opts ...grpc.CallOption) (*pb.TxnResponse, error) {
+// awaitLeader precedes each write. One that is sent to a dead leader is lost, which only a long timeout reveals,
+// and unlike a read it cannot be repeated.
+func (kv patientKV) awaitLeader(ctx context.Context) (err error) {
 	if kv.server.Leader() != kv.server.MemberID() {
-		if _, err := kv.Range(ctx, &pb.RangeRequest{Key: []byte("/"), CountOnly: true}); err != nil {
-			return nil, err
-		}
+		_, err = kv.Range(ctx, &pb.RangeRequest{Key: []byte("/"), CountOnly: true})
+	}
+	return err
+}
+
+func (kv patientKV) Put(ctx context.Context, request *pb.PutRequest, opts ...grpc.CallOption) (*pb.PutResponse, error) {
+	if err := kv.awaitLeader(ctx); err != nil {
+		return nil, err
+	}
+	return kv.KVClient.Put(ctx, request, opts...)
+}
+
+func (kv patientKV) DeleteRange(ctx context.Context, request *pb.DeleteRangeRequest, opts ...grpc.CallOption) (*pb.DeleteRangeResponse, error) {
+	if err := kv.awaitLeader(ctx); err != nil {
+		return nil, err
+	}
+	return kv.KVClient.DeleteRange(ctx, request, opts...)
+}
+
+func (kv patientKV) Txn(ctx context.Context, request *pb.TxnRequest, opts ...grpc.CallOption) (*pb.TxnResponse, error) {
+	if err := kv.awaitLeader(ctx); err != nil {
+		return nil, err
 	}
 	defer kv.wrote(proto.Size(request))
 	return kv.KVClient.Txn(ctx, request, opts...)

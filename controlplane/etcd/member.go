@@ -55,12 +55,15 @@ type Member struct {
 	Client *clientv3.Client
 
 	config   Config
+	log      klog.Logger
 	embedded *embed.Etcd
 	server   *etcdserver.EtcdServer
 	// shrunkAt is the revision at which shrinking last left the store full.
 	shrunkAt int64
 	// unsettled counts the bytes written since the last forced commit, and allocated those that the database has on disk.
 	unsettled, allocated atomic.Int64
+	// isolated is set while the log says that most members are out of reach.
+	isolated atomic.Bool
 
 	mu    sync.Mutex
 	peers *http.Server
@@ -117,11 +120,16 @@ func Open(ctx context.Context, config Config) (m *Member, err error) {
 	if err := checkDatabase(config.Dir); err != nil {
 		return nil, err
 	}
-	embedded, err := embed.StartEtcd(config.embed(klog.FromContext(ctx)))
+	var embedded *embed.Etcd
+	if len(config.Others) > 0 {
+		embedded, err = config.startLearner(ctx)
+	} else {
+		embedded, err = embed.StartEtcd(config.embed(klog.FromContext(ctx)))
+	}
 	if err != nil {
 		return nil, err
 	}
-	m = &Member{config: config, embedded: embedded, server: embedded.Server}
+	m = &Member{config: config, log: klog.FromContext(ctx), embedded: embedded, server: embedded.Server}
 	m.Client = m.inProcessClient()
 	if len(config.Others) == 0 {
 		if err := m.replay(ctx); err != nil {
@@ -210,6 +218,9 @@ func (m *Member) Close() {
 type etcdLog struct{ log klog.Logger }
 
 func (l etcdLog) Write(line []byte) (int, error) {
-	l.log.Error(nil, "The store reports an error", "detail", strings.TrimSpace(string(line)))
+	// Open returns the cause of a failed start, along with what to do.
+	if detail := strings.TrimSpace(string(line)); !strings.HasPrefix(detail, "bootstrap failed") {
+		l.log.Error(nil, "The store reports an error", "detail", detail)
+	}
 	return len(line), nil
 }

@@ -103,10 +103,13 @@ func TestADatabaseThatIsMostlyEmptyShrinks(t *testing.T) {
 	check(t, err)
 	_, err = store.Client.Compact(t.Context(), last.Header.Revision, clientv3.WithCompactPhysical())
 	check(t, err)
-	// Pages count as free only in the batch after the one that freed them.
-	_, err = store.Client.Put(t.Context(), "kept", "value")
-	check(t, err)
-	store.server.Backend().ForceCommit()
+	// Pages count as free only in a later batch, and only once the readers of the old ones have closed, which etcd
+	// leaves to another goroutine.
+	for tries := 0; tries < 1000 && store.server.Backend().SizeInUse() > 1<<20; tries++ {
+		_, err = store.Client.Put(t.Context(), "kept", "value")
+		check(t, err)
+		store.server.Backend().ForceCommit()
+	}
 	before := store.server.Backend().Size()
 	store.Reclaim(t.Context())
 	if after := store.server.Backend().Size(); before < 10<<20 || after > 1<<20 {

@@ -14,11 +14,10 @@ import (
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/client/pkg/v3/types"
-	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
-
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
+	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 )
@@ -26,6 +25,9 @@ import (
 const (
 	// PeerName is in the certificate of every member, so that none depends on its address.
 	PeerName = "peer.wherry.internal"
+
+	// LostQuorumAdvice leaves the volumes out, since restoring them would undo what pods have written meanwhile.
+	LostQuorumAdvice = "If they are gone for good, run wherry backup save --no-volumes here, and restore that"
 
 	maxMembers  = 7
 	changeRetry = 250 * time.Millisecond
@@ -68,10 +70,11 @@ func (m *Member) Await(ctx context.Context) error {
 	if err := m.listen(); err != nil {
 		return err
 	}
-	notice := time.AfterFunc(waitNotice, func() {
-		klog.FromContext(ctx).Error(nil, "Waiting for the other servers, since most must be up and reach each other's peer port. "+
-			"If they are gone for good, run wherry backup save here, and restore that", "port", m.config.Peer.Port())
-	})
+	message := "Waiting for the other servers, since most must be up and reach each other's peer port. " + LostQuorumAdvice
+	if len(m.config.Others) > 0 {
+		message = "Waiting for a copy of the store, which the other servers must be able to send to this host's peer port"
+	}
+	notice := time.AfterFunc(waitNotice, func() { klog.FromContext(ctx).Error(nil, message, "port", m.config.Peer.Port()) })
 	defer notice.Stop()
 	// etcd's own signal of readiness takes many seconds more whenever its first proposal is lost.
 	for {
@@ -208,6 +211,14 @@ func (m *Member) remove(ctx context.Context, id types.ID) error {
 	return m.change(ctx, func(ctx context.Context) error {
 		if !m.server.IsMemberExist(id) {
 			return nil
+		}
+		// A leader that is removed takes the writes under way with it, and leaves the others to wait for an election.
+		if m.server.Leader() == id {
+			handover, cancel := context.WithTimeout(ctx, m.server.Cfg.ElectionTimeout())
+			defer cancel()
+			if err := m.server.MoveLeader(handover, uint64(id), uint64(m.server.MemberID())); err != nil {
+				return err
+			}
 		}
 		_, err := m.server.RemoveMember(ctx, uint64(id))
 		return err

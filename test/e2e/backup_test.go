@@ -121,8 +121,8 @@ func TestTheLastServerRecoversFromLostQuorum(t *testing.T) {
 
 	left.stop(t)
 	left.launch(t)
-	must(t, left.process.WaitForOutput(t.Context(), "run wherry backup save here"))
-	if said := left.run(t, left.binary, "backup", "save", "/var/lib/backup"); !strings.Contains(said, "out of touch") {
+	must(t, left.process.WaitForOutput(t.Context(), "run wherry backup save --no-volumes here"))
+	if said := left.run(t, left.binary, "backup", "save", "--no-volumes", "/var/lib/backup"); !strings.Contains(said, "out of touch") {
 		t.Errorf("it says: %s", said)
 	}
 	left.stop(t)

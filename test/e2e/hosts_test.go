@@ -245,7 +245,7 @@ func TestOnlyAGoodTokenJoins(t *testing.T) {
 	refused(strings.Replace(once, secret, strings.Repeat("a", len(secret)), 1), "guess", gone)
 	refused(strings.Replace(once, pin, strings.Repeat("0", len(pin)), 1), "lost", "not the cluster that the token was made for")
 	refused(once[:len(once)-1], "short", "not a whole join token")
-	refused(once, server.Name(), "another host has that name")
+	refused(once, server.Name(), "a server has that name")
 	if out, err := n.tryKubectl("", "--kubeconfig=/dev/null", "--server", server.config.Host, "--insecure-skip-tls-verify", "--token", once, "get", "nodes"); err == nil || !strings.Contains(err.Error(), "must be logged in") {
 		t.Errorf("a token lists nodes: %v: %s", err, out)
 	}

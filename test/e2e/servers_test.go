@@ -154,3 +154,50 @@ func TestThreeServersOutliveAnyOne(t *testing.T) {
 	n.apply(sleeper("last", node.Name()))
 	n.awaitPod("last", "is ready", isReady)
 }
+
+func TestChangesOfServersThatFailOrOverlapHarmNothing(t *testing.T) {
+	t.Parallel()
+	hosts := ownHosts(t, 4)
+	first, second := hosts[0], hosts[1]
+	first.upForOthers(t)
+	token := first.token(t, "--control-plane")
+
+	t.Log("a node that cannot become a server goes on as a node, without the keys")
+	second.join(t, first, token)
+	second.stop(t)
+	first.run(t, "iptables", "-I", "INPUT", "-p", "tcp", "--dport", "2380", "-j", "DROP")
+	second.fails(t, "let that TCP port through", "join", first.config.Host, "--token", token, "--control-plane")
+	second.join(t, first, "")
+	second.run(t, "test", "!", "-e", "/var/lib/wherry/server.json")
+	second.stop(t)
+	first.run(t, "iptables", "-D", "INPUT", "1")
+
+	t.Log("three join at once")
+	for _, c := range hosts[1:] {
+		var err error
+		c.process, err = c.Start(context.Background(), c.binary, "join", first.config.Host, "--token", token, "--control-plane")
+		must(t, err)
+	}
+	first.awaitServers(t, "host-1 leader host-2 up host-3 up host-4 up")
+	for _, c := range hosts[1:] {
+		must(t, c.process.WaitForOutput(t.Context(), "Wherry is ready"))
+	}
+
+	t.Log("the server that leads the store is removed")
+	second.run(t, second.binary, "server", "remove", "host-1")
+
+	t.Log("a removal that would cost the majority changes nothing")
+	must(t, hosts[3].PowerOff(t.Context()))
+	eventually(t, "the server is down", func() error {
+		return expect(fmt.Sprint(strings.Count(second.run(t, second.binary, "server", "list"), "down")), "1", nil)
+	})
+	second.fails(t, "too few servers would be up", "server", "remove", "host-3")
+	must(t, expect(sortedWords(second.run(t, second.binary, "kubectl", "get", "nodes", "-l=node-role.kubernetes.io/control-plane", "-o=name")),
+		"node/host-2 node/host-3 node/host-4", nil))
+
+	t.Log("the last server says what to do")
+	must(t, hosts[2].PowerOff(t.Context()))
+	eventually(t, "the log names the remedy", func() error {
+		return expect(fmt.Sprint(strings.Count(second.process.Output(), "backup save --no-volumes")), "1", nil)
+	})
+}
