@@ -92,6 +92,9 @@ func TestDamageIsReportedAndNeverReplacedByAnEmptyCluster(t *testing.T) {
 		"garbled log": {"etcd/member/wal/0000000000000000-0000000000000000.wal", garble},
 		"no keys":     {"server.json", os.Remove},
 		"empty keys":  {"server.json", empty},
+		"neither keys nor store": {".", func(dir string) error {
+			return errors.Join(os.Remove(filepath.Join(dir, "server.json")), os.RemoveAll(filepath.Join(dir, "etcd")))
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()

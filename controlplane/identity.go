@@ -50,7 +50,8 @@ type identity struct {
 // readIdentity returns nil for a folder that has no server.
 func readIdentity(dir *datadir.Dir) (*identity, error) {
 	data, err := os.ReadFile(dir.Path(datadir.ServerFile))
-	if errors.Is(err, fs.ErrNotExist) && !etcd.Exists(dir.Path(etcdFolder)) {
+	// A folder that has lost both keys and store still has other traces of its server.
+	if errors.Is(err, fs.ErrNotExist) && !etcd.Exists(dir.Path(etcdFolder)) && !dir.Has(certificatesFolder) && len(snapshots(dir)) == 0 {
 		return nil, nil
 	}
 	id := &identity{}

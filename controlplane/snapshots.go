@@ -60,7 +60,8 @@ func (c *ControlPlane) startUpkeep(ctx context.Context, isNew bool) error {
 		return nil
 	}
 	if build := version.Wherry(); c.identity.Build != build {
-		if !isNew && !c.identity.Restored {
+		// A store that has just been restored has its backup.
+		if !isNew && (!c.identity.Restored || c.identity.Build != "") {
 			c.snapshot(ctx)
 		}
 		// With no room for even this, the server should still run.

@@ -137,3 +137,21 @@ func TestCertificatesAreRenewedWhileRunning(t *testing.T) {
 		t.Errorf("halfway through its life the certificate is the same: %v", err)
 	}
 }
+
+func TestARestoredServerWithoutAnAgentTakesASnapshotAtAnUpgrade(t *testing.T) {
+	t.Parallel()
+	opts := testOptions(t)
+	opts.NodeName, opts.Upkeep = "a", true
+	plane, _ := startPlane(t, opts)
+	archive := filepath.Join(t.TempDir(), "backup")
+	_, err := Control{Dir: opts.Dir.Path()}.Save(t.Context(), archive, false)
+	check(t, err)
+	plane.Stop()
+	restoreFrom(t, opts.Dir, archive)
+	plane, _ = startPlane(t, opts)
+	check(t, plane.change(func(id *identity) { id.Build = "older" }))
+	plane.Stop()
+	if startPlane(t, opts); len(snapshots(opts.Dir)) != 1 {
+		t.Errorf("the snapshots are %v, want one", snapshots(opts.Dir))
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,7 +28,13 @@ func backupCommand() *cobra.Command {
 			if info, err := os.Lstat(args[0]); err == nil && !info.Mode().IsRegular() {
 				return fmt.Errorf("%s is not a regular file: name one, which the backup then replaces", args[0])
 			}
-			manifest, err := controlplane.Control{Dir: dataDir}.Save(cmd.Context(), args[0], !noVolumes)
+			if folder := filepath.Dir(args[0]); !exists(folder) {
+				return fmt.Errorf("nothing was saved: there is no folder %s", folder)
+			}
+			// An interrupted save must not leave half a copy of the keys behind.
+			ctx, stop := clientContext(cmd.Context())
+			defer stop()
+			manifest, err := controlplane.Control{Dir: dataDir}.Save(ctx, args[0], !noVolumes)
 			if err != nil {
 				return fmt.Errorf("nothing was saved: %w", err)
 			}
