@@ -58,7 +58,7 @@ test-vm: ## Test in Debian guests under QEMU what lab hosts cannot: the .deb, an
 	$(MAKE) release ARCHES=amd64
 	for suite in trixie bookworm; do hack/as-root env SUITE=$$suite hack/guest-image bin/guests/$$suite || exit; done
 	hack/as-root hack/guest-image bin/guests/cloud cloud-init curl sudo
-	$(TEST) -tags vm -count=1 -timeout=60m -v ./test/vm -args -accel=$(ACCEL)
+	$(TEST) -tags vm -count=1 -timeout=120m -v ./test/vm -args -accel=$(ACCEL)
 
 release: ## Build static binaries, .deb and .rpm packages, and checksums in bin/release.
 	LDFLAGS='$(LDFLAGS)' hack/release $(ARCHES)

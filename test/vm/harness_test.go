@@ -29,7 +29,7 @@ var (
 )
 
 // patience bounds every wait, on an emulated machine that shares its cores.
-const patience = 6 * time.Minute
+const patience = 15 * time.Minute
 
 // A host is a guest with the package installed.
 type host struct {

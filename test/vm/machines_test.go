@@ -59,7 +59,7 @@ func startHypervisor(t *testing.T, flags ...string) *hypervisor {
 	binary, err := os.ReadFile(h.dir + "/www/wherry")
 	h.must(err)
 	h.spec = fmt.Sprintf(`binary: {url: "http://%s:8080/wherry", sha256: "%x"},
-		libvirt: {baseImage: disk.img, memoryMiB: 1536, directBoot: {kernel: vmlinuz, initrd: initrd.img, cmdline: "root=/dev/vda rw quiet mitigations=off"}}`,
+		libvirt: {baseImage: disk.img, cpus: 1, memoryMiB: 1536, directBoot: {kernel: vmlinuz, initrd: initrd.img, cmdline: "root=/dev/vda rw quiet mitigations=off"}}`,
 		lab.GuestGateway, sha256.Sum256(binary))
 	h.awaitOutput("", "kubectl get machinepools")
 	return h
