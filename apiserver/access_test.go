@@ -79,8 +79,9 @@ func TestEachCallerAgainstEachResource(t *testing.T) {
 				if code := try(rest.AnonymousClientConfig(cluster.Config)); code != http.StatusUnauthorized {
 					t.Errorf("anonymous %s %s: got %d", method, url, code)
 				}
-				if code := try(cluster.Config); code == http.StatusForbidden {
-					t.Errorf("administrator %s %s: refused", method, url)
+				// A pod's images are for its own node alone.
+				if code := try(cluster.Config); (code == http.StatusForbidden) != (r.Name == "pods/image") {
+					t.Errorf("administrator %s %s: got %d", method, url, code)
 				}
 				for name, caller := range callers {
 					granted := caller.writes

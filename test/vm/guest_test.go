@@ -75,13 +75,13 @@ func limitsUnderEachDriver(h *host, version string) {
 				h.sh(`echo '{"exec-opts": ["native.cgroupdriver=` + driver + `"]}' >/etc/docker/daemon.json; systemctl restart docker`)
 			}
 			h.equal("Docker's cgroups", h.sh(ask), want)
-			limits(h, driver)
+			limits(h, driver, version)
 		})
 	}
 }
 
 // limits has its busy container sync, since cgroup v1 charges nobody for writes that the kernel makes later.
-func limits(h *host, pod string) {
+func limits(h *host, pod, version string) {
 	h.create(pod, `
 restartPolicy: Never
 containers:
@@ -98,9 +98,14 @@ containers:
 	h.equal("the kernel's limits", h.sh(`docker exec `+strings.TrimPrefix(statuses[0].ContainerID, "docker://")+` sh -c 'cd /sys/fs/cgroup
 		echo $(cat cpu.max memory.max cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us memory/memory.limit_in_bytes 2>/dev/null)'`), "30000 100000 67108864")
 
+	wanted := []string{"cpu_cfs_throttled_periods_total", "memory_working_set_bytes"}
+	// On v1, Debian 12's kernel counts a disk's bytes only for a cgroup that has a limit on it.
+	if version == "2" {
+		wanted = append(wanted, "fs_writes_bytes_total")
+	}
 	h.eventually("the busy container is measured and throttled", func() error {
 		text, err := h.client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes/guest/proxy/metrics/cadvisor").DoRaw(h.Context())
-		for _, series := range []string{"cpu_cfs_throttled_periods_total", "memory_working_set_bytes", "fs_writes_bytes_total"} {
+		for _, series := range wanted {
 			if err == nil && !regexp.MustCompile(`container_`+series+`\{container="busy".*pod="`+pod+`"\} [1-9]`).Match(text) {
 				err = fmt.Errorf("%s is missing or 0 in:\n%s", series, text)
 			}
