@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"syscall"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -106,7 +107,9 @@ type ControlPlane struct {
 func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
 	c := newControlPlane(opts)
 	if err := c.start(ctx); err != nil {
-		c.Stop()
+		if c.Stop(); errors.Is(err, syscall.ENOSPC) {
+			return nil, fmt.Errorf("the disk of %s is full: make room, and start Wherry again", opts.Dir.Path())
+		}
 		return nil, explain(err)
 	}
 	return c, nil

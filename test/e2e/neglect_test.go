@@ -130,6 +130,8 @@ func TestWritesAreRefusedBeforeTheDiskFills(t *testing.T) {
 	c.run(t, "sh", "-c", "cat /dev/zero >/var/lib/small/other || true")
 	must(t, maps.Delete(t.Context(), "m0", metav1.DeleteOptions{}))
 	c.stop(t)
+	c.run(t, "sh", "-c", "cat /dev/zero >>/var/lib/small/other || true")
+	c.fails(t, "is full: make room", append([]string{"up"}, flags...)...)
 	c.run(t, "rm", "/var/lib/small/other")
 	c.up(t, flags...)
 	for i := 1; i < stored; i++ {
