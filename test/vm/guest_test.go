@@ -99,7 +99,7 @@ containers:
 		echo $(cat cpu.max memory.max cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us memory/memory.limit_in_bytes 2>/dev/null)'`), "30000 100000 67108864")
 
 	wanted := []string{"cpu_cfs_throttled_periods_total", "memory_working_set_bytes"}
-	// On v1, Debian 12's kernel counts a disk's bytes only for a cgroup that has a limit on it.
+	// On v1, a kernel may count a disk's bytes only once some cgroup has a limit on it.
 	if version == "2" {
 		wanted = append(wanted, "fs_writes_bytes_total")
 	}
