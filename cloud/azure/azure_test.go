@@ -147,7 +147,7 @@ func (t transport) Do(request *http.Request) (response *http.Response, err error
 	if strings.Contains(request.URL.Path, "Microsoft.Compute") {
 		server = t.compute
 	}
-	switch status := t.Call(func() { response, err = server.Do(request) }); status {
+	switch status := t.Call(func() { response, err = server.Do(request) }); status { //nolint:bodyclose // The SDK does.
 	case 0:
 		return response, err
 	case cloudtest.Lost:

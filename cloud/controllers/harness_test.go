@@ -58,7 +58,7 @@ func newWorld(t *testing.T) *world {
 	w.account = cloudtest.Account(t, w.config)
 	cloudtest.Await(t, "<nil>", func() string { return fmt.Sprint(crd.Define(t.Context(), w.account, config.Machines)) })
 	w.start()
-	cloudtest.Await(t, "<nil>", func() string { return fmt.Sprint(w.Client.List(t.Context(), &v1alpha1.MachinePoolList{})) })
+	cloudtest.Await(t, "<nil>", func() string { return fmt.Sprint(w.List(t.Context(), &v1alpha1.MachinePoolList{})) })
 	return w
 }
 
