@@ -138,7 +138,7 @@ func (f *composeFlags) downCommand() *cobra.Command {
 		},
 	}
 	f.bindTimeout(cmd)
-	cmd.Flags().BoolVarP(&volumes, "volumes", "v", false, "delete the project's claims too")
+	cmd.Flags().BoolVarP(&volumes, "volumes", "v", false, "delete the project's claims too, apart from those of external volumes")
 	return cmd
 }
 

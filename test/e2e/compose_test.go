@@ -186,6 +186,37 @@ CMD IDLE`)
 	p.equal("the volumes after down and up", p.in("app", "cat /declared/d; ls /fresh"), "kept")
 }
 
+func TestComposeGuardsData(t *testing.T) {
+	const file = `
+services:
+  db: {image: "busybox:lab", command: [sh, -c, 'IDLE'], volumes: [./files:/files, %s:/data, /anonymous]}
+volumes: {%s}
+`
+	p := newProject(t, "compose.yaml", fmt.Sprintf(file, "data", "data: {}"))
+	former := func(name, oneOff string) string {
+		const label = "--label=com.docker.compose."
+		p.space.run(t, "docker", "run", "--detach", "--name", name, "--network=none", "-v", "/anonymous",
+			label+"project="+p.ns, label+"service=db", label+"oneoff="+oneOff, "busybox:lab", "sleep", "999")
+		p.space.run(t, "docker", "exec", name, "touch", "/anonymous/"+name)
+		return name
+	}
+	service, once := former(p.ns+"-db-1", "False"), former(p.ns+"-db-run", "True")
+	p.refused([]string{"up", "--copy-volumes"}, service+" still runs, and both would write to")
+	p.space.run(t, "docker", "stop", "--time=0", service, once)
+	p.compose("up", "--copy-volumes")
+	p.equal("the anonymous volume", p.in("db", "echo kept > /data/d; ls /anonymous"), service)
+
+	p.write("compose.yaml", fmt.Sprintf(file, "renamed", "renamed: {external: true, name: "+p.ns+"_data}"))
+	p.contains("a second copy", p.compose("up", "--copy-volumes"), "is copied only into a new claim")
+	p.equal("a volume under a new key", p.in("db", "cat /data/d"), "kept")
+	p.space.run(t, "docker", "rm", "--volumes", service, once)
+
+	p.write("compose.yaml", fmt.Sprintf(file, "other", "other: {}"))
+	p.contains("a volume that is left", p.compose("up"), "no enabled service uses it now, and its data stays in persistentvolumeclaim/data")
+	p.compose("down", "--volumes")
+	p.equal("the external claim", p.space.kubectl("get", "pvc", "-o", "name"), "persistentvolumeclaim/data")
+}
+
 func TestComposeScalesPrunesAndFollowsProfiles(t *testing.T) {
 	const file = `
 x-base: &base {image: "busybox:lab", command: [sh, -c, 'httpd -p 80 -h /etc; IDLE']}
@@ -217,6 +248,7 @@ services:
 
 	p.write("compose.yaml", `services: {once: {image: "busybox:lab", command: "true"}}`)
 	p.refused([]string{"up"}, `give it restart: "no"`)
+	p.equal("what would run again and again", p.space.kubectl("get", "deployments", "-o", "name"), "")
 
 	p.space.kubectl("create", "service", "clusterip", "theirs", "--tcp=80")
 	p.write("compose.yaml", `services: {theirs: {image: "busybox:lab"}}`)

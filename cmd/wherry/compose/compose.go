@@ -26,7 +26,17 @@ const (
 	specAnnotation = "compose.wherry.dev/spec"
 	// fillAnnotation is on a claim until it has its first contents.
 	fillAnnotation = "compose.wherry.dev/unfilled"
+	// externalAnnotation is on the claim of an external volume, which down never deletes.
+	externalAnnotation = "compose.wherry.dev/external"
 )
+
+// projectID returns the value of ProjectLabel. It tells my_app from my-app, which get the same namespace.
+func projectID(name string) string {
+	if name = strings.ToLower(name); len(validation.IsValidLabelValue(name)) == 0 {
+		return name
+	}
+	return ObjectName(name)
+}
 
 // ObjectName returns the nearest name that every kind of object may have.
 func ObjectName(name string) string {

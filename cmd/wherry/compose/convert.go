@@ -49,6 +49,8 @@ type workload struct {
 	inputs []client.Object
 	// awaited is set if another service waits for this one to finish.
 	awaited bool
+	// keptUp is set if the service names no restart policy, and is restarted although Docker would not.
+	keptUp bool
 }
 
 // Objects returns all, in an order in which they can be created.
@@ -61,6 +63,14 @@ func (s *Stack) Objects() []client.Object {
 		objects = append(objects, w.object)
 	}
 	return objects
+}
+
+// claim returns the claim of a name, or nil.
+func (s *Stack) claim(name string) *claim {
+	if i := slices.IndexFunc(s.claims, func(c *claim) bool { return c.object.Name == name }); i >= 0 {
+		return s.claims[i]
+	}
+	return nil
 }
 
 // LeftToUp names what applying the objects does not do by itself.
@@ -134,6 +144,15 @@ func Convert(project *types.Project, namespace string, host Host) (*Stack, error
 	if len(c.refusal) > 0 {
 		return nil, c.refusal
 	}
+	var keptUp []string
+	for _, w := range c.workloads {
+		if w.keptUp {
+			keptUp = append(keptUp, w.service.Name)
+		}
+	}
+	if len(keptUp) > 0 {
+		c.note(strings.Join(keptUp, ", "), `with no restart key, a service is started again whenever it ends, unlike under Docker; give restart: "no" to one that must run only once`)
+	}
 	return c.Stack, nil
 }
 
@@ -157,7 +176,7 @@ func (c *converter) note(key, format string, args ...any) {
 func (c *converter) meta(source, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: c.Namespace, Name: ObjectName(name),
-		Labels: map[string]string{ProjectLabel: ObjectName(c.project.Name)}, Annotations: map[string]string{sourceAnnotation: source},
+		Labels: map[string]string{ProjectLabel: projectID(c.project.Name)}, Annotations: map[string]string{sourceAnnotation: source},
 	}
 }
 

@@ -2,6 +2,7 @@ package compose
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -98,6 +99,10 @@ func TestConvert(t *testing.T) {
 		"an image that another service builds": {`services: {a: {image: "i:1", build: .}, b: {image: "i:1"}}`, map[string]string{
 			"deployment/b {APP.imagePullPolicy} {POD.nodeSelector.*}": "Never here",
 		}},
+		"so does an empty word": {`services: {a: {image: a, entrypoint: [""], command: run}}`, map[string]string{"deployment/a {APP.command}{APP.args}": `["run"]`}},
+		"data goes with a volume's name, not its key": {"services: {a: {image: a, volumes: [one:/1, two:/2]}}\nvolumes: {one: {name: shop_old}, two: {name: v2}}", map[string]string{
+			"deployment/a {POD.volumes[*].persistentVolumeClaim.claimName}": "old v2",
+		}},
 		"a profile that is not chosen": {`services: {a: {image: a}, b: {image: a, profiles: [x], devices: [/dev/x]}}`, map[string]string{"deployment/b {}": "no such object"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -126,6 +131,7 @@ func TestWhatCannotBeTranslatedIsNamed(t *testing.T) {
 		`services: {a: {image: a, ports: ["127.0.0.1::80"]}}`:                                             "would be open on more than 127.0.0.1",
 		`services: {a: {image: a, ports: ["[::1]:80:80"]}}`:                                               "IPv6",
 		`services: {a: {image: a, ports: ["80:80"], scale: 2}}`:                                           "2 replicas cannot share port 80",
+		`services: {a: {image: a, volumes: ["d:/d"]}}`:                                                    "one letter",
 		`services: {a_b: {image: a}, a-b: {image: a}}`:                                                    "rename one",
 		`services: {a: {image: a, user: nobody}}`:                                                         "pull or build it",
 		`services: {known: {image: a, user: nobody}}`:                                                     "does not know nobody",
@@ -142,8 +148,67 @@ func TestWhatCannotBeTranslatedIsNamed(t *testing.T) {
 	if _, err := convert(t, `services: {a: {image: a, ports: ["80:80"]}}`, Host{}); err == nil || !strings.Contains(err.Error(), "not a node") {
 		t.Errorf("a port on a machine that is no node: got %v", err)
 	}
-	if stack, err := convert(t, `services: {a: {image: a, logging: {driver: local}}}`, host); err != nil || len(stack.Notes) != 1 || !strings.HasPrefix(stack.Notes[0], "services.a.logging: ") {
+	if stack, err := convert(t, `services: {a: {image: a, restart: always, logging: {driver: local}}}`, host); err != nil || len(stack.Notes) != 1 || !strings.HasPrefix(stack.Notes[0], "services.a.logging: ") {
 		t.Errorf("a harmless key: got %+v, %v", stack, err)
+	}
+}
+
+func TestDifferencesFromDockerAreNoted(t *testing.T) {
+	for file, want := range map[string]string{
+		`services: {a: {image: a}, b: {image: a, restart: always}, c: {image: a}}`:                            "a, c: with no restart key",
+		"services: {a: {image: a, restart: always, volumes: [media:/m]}}\nvolumes: {media: {external: true}}": "volumes.media: is a claim in this namespace, and is not shared",
+	} {
+		if stack, err := convert(t, file, host); err != nil || len(stack.Notes) != 1 || !strings.HasPrefix(stack.Notes[0], want) {
+			t.Errorf("%s: got %+v, %v, want %q", file, stack, err, want)
+		}
+	}
+}
+
+func TestNoServiceLosesSightOfItsClaim(t *testing.T) {
+	const file = `services: {known: {image: a}}`
+	first, err := convert(t, file, host)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, c := range map[string]struct {
+		file       string
+		host       Host
+		said, want string
+	}{
+		"the same again":         {file, host, "", "<nil>"},
+		"on another node":        {file, Host{Node: "there", Images: host.Images}, "", "run the command on its node here"},
+		"on a laptop":            {file, Host{Images: map[string]Image{}}, "", "run the command on its node here"},
+		"the service is renamed": {`services: {plain: {image: a}}`, host, "its data stays in persistentvolumeclaim/known-var-db", "<nil>"},
+	} {
+		var out strings.Builder
+		r := &run{Options: Options{Out: &out}, host: c.host}
+		if r.stack, err = convert(t, c.file, c.host); err != nil {
+			t.Fatal(err)
+		}
+		err := r.checkClaim(first.claims[0].object, "here")
+		if !strings.Contains(fmt.Sprint(err), c.want) || !strings.Contains(out.String(), c.said) || c.said == "" && out.Len() > 0 {
+			t.Errorf("%s: got %v, and it said %q", name, err, &out)
+		}
+	}
+}
+
+func TestProjectsOfLikeNamesAreToldApart(t *testing.T) {
+	if a, b := projectID("my_app"), projectID("my-app"); a == b {
+		t.Errorf("both are %s", a)
+	}
+	if id := projectID("app_"); len(validation.IsValidLabelValue(id)) > 0 {
+		t.Errorf("%s cannot be a label", id)
+	}
+}
+
+func TestABuildGetsItsSecretsFromTheEnvFile(t *testing.T) {
+	project, err := load(t, "services: {a: {build: {context: ., secrets: [s]}}}\nsecrets: {s: {environment: TOKEN}}")
+	if err != nil {
+		t.Fatal(err)
+	}
+	project.Environment["TOKEN"] = "t"
+	if diff := cmp.Diff([]string{"TOKEN=t"}, buildEnv(project, project.Services["a"])); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
 

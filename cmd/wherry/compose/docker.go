@@ -55,8 +55,9 @@ func dockerPiped(ctx context.Context, in io.Reader, out io.Writer, args ...strin
 }
 
 // dockerShown runs a long command whose progress the user should see.
-func dockerShown(ctx context.Context, in io.Reader, out io.Writer, args ...string) error {
+func dockerShown(ctx context.Context, in io.Reader, out io.Writer, env []string, args ...string) error {
 	cmd := exec.CommandContext(ctx, "docker", args...)
+	cmd.Env = append(cmd.Environ(), env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = in, out, out
 	return cmd.Run()
 }
@@ -122,6 +123,17 @@ func buildArgs(project *types.Project, s types.ServiceConfig) []string {
 	return append(args, "--", b.Context)
 }
 
+// buildEnv returns the variables that a build's secrets name, since docker does not read the env files.
+func buildEnv(project *types.Project, s types.ServiceConfig) (env []string) {
+	for _, ref := range s.Build.Secrets {
+		name := project.Secrets[ref.Source].Environment
+		if value, ok := project.Environment[name]; ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}
+
 // fields makes the value of a flag that docker reads as CSV.
 func fields(pairs ...string) string {
 	var line strings.Builder
@@ -145,7 +157,7 @@ func fetch(ctx context.Context, out io.Writer, project *types.Project, s types.S
 	name := imageOf(project, s)
 	if s.Build != nil {
 		fmt.Fprintf(out, "%s: building %s\n", s.Name, name)
-		if err := dockerShown(ctx, strings.NewReader(s.Build.DockerfileInline), out, buildArgs(project, s)...); err != nil {
+		if err := dockerShown(ctx, strings.NewReader(s.Build.DockerfileInline), out, buildEnv(project, s), buildArgs(project, s)...); err != nil {
 			return Image{}, fmt.Errorf("building %s: %w", s.Name, err)
 		}
 		return inspect(ctx, project, s)
@@ -155,7 +167,7 @@ func fetch(ctx context.Context, out io.Writer, project *types.Project, s types.S
 		return image, err
 	}
 	fmt.Fprintf(out, "%s: pulling %s\n", s.Name, name)
-	if err := dockerShown(ctx, nil, out, "pull", "--platform="+s.Platform, "--", name); err != nil {
+	if err := dockerShown(ctx, nil, out, nil, "pull", "--platform="+s.Platform, "--", name); err != nil {
 		return Image{}, fmt.Errorf("pulling %s for %s: %w", name, s.Name, err)
 	}
 	return inspect(ctx, project, s)
@@ -261,6 +273,14 @@ func copyVolume(ctx context.Context, volume, folder, image string) error {
 	})
 }
 
+// formerContainers names those that docker compose up made for a service. It leaves out those of docker compose run,
+// and those that only have the labels of an image which it built.
+func formerContainers(ctx context.Context, project, service string, flags ...string) ([]string, error) {
+	const label = "--filter=label=com.docker.compose."
+	names, err := docker(ctx, append([]string{"ps", "--format={{.Names}}", label + "project=" + project, label + "service=" + service, label + "oneoff=False"}, flags...)...)
+	return strings.Fields(names), err
+}
+
 // formerVolume returns the Docker volume that holds a claim's data from docker compose, if there is one.
 func formerVolume(ctx context.Context, project string, c *claim) (string, error) {
 	if c.dockerName != "" {
@@ -271,11 +291,11 @@ func formerVolume(ctx context.Context, project string, c *claim) (string, error)
 		return "", err
 	}
 	// An anonymous volume is known only to its container.
-	ids, err := docker(ctx, "ps", "--all", "--quiet", "--filter=label=com.docker.compose.project="+project, "--filter=label=com.docker.compose.service="+c.users[0].service)
-	if err != nil || ids == "" {
+	names, err := formerContainers(ctx, project, c.users[0].service, "--all")
+	if err != nil || len(names) == 0 {
 		return "", err
 	}
-	text, err := docker(ctx, "container", "inspect", "--format={{json .Mounts}}", strings.Fields(ids)[0])
+	text, err := docker(ctx, "container", "inspect", "--format={{json .Mounts}}", names[0])
 	if err != nil {
 		return "", err
 	}

@@ -57,6 +57,10 @@ func (t *translation) mounts() {
 	key := t.path + ".volumes"
 	for _, v := range t.Volumes {
 		t.screen(key, v, "type source target read_only bind volume tmpfs")
+		if !path.IsAbs(v.Target) {
+			t.refuse(key, "%s is not an absolute path; a volume's name of one letter is taken for a drive of Windows", v.Target)
+			continue
+		}
 		switch v.Type {
 		case types.VolumeTypeBind:
 			t.bind(v)
@@ -127,7 +131,9 @@ func (t *translation) bind(v types.ServiceVolumeConfig) {
 func (t *translation) volume(v types.ServiceVolumeConfig) {
 	options := ptr.Deref(v.Volume, types.ServiceVolumeVolume{})
 	t.screen(t.path+".volumes.volume", options, "nocopy subpath")
-	source, name, config := "volumes."+v.Source, v.Source, t.project.Volumes[v.Source]
+	source, config := "volumes."+v.Source, t.project.Volumes[v.Source]
+	// As under Docker, the data goes with the volume's name, which is its key only by default.
+	name, isOwn := strings.CutPrefix(config.Name, t.project.Name+"_")
 	switch opts := config.DriverOpts; {
 	case v.Source == "" && t.GetScale() > 1:
 		t.note(t.path+".volumes", "%s lasts only as long as each container, since replicas cannot share an anonymous volume", v.Target)
@@ -142,6 +148,9 @@ func (t *translation) volume(v types.ServiceVolumeConfig) {
 		return
 	default:
 		t.screen(source, config, "name driver external")
+		if !isOwn || bool(config.External) {
+			t.note(source, "is a claim in this namespace, and is not shared with containers or other projects that use the Docker volume %s", config.Name)
+		}
 	}
 	t.pin("volumes")
 	t.exclusive = t.exclusive || !v.ReadOnly
@@ -150,9 +159,12 @@ func (t *translation) volume(v types.ServiceVolumeConfig) {
 		Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(claimSize)}},
 	}})
 	if isNew {
+		if config.External {
+			object.Annotations[externalAnnotation] = "true"
+		}
 		t.claims = append(t.claims, &claim{object: object, dockerName: config.Name, external: bool(config.External)})
 	}
-	c := t.claims[slices.IndexFunc(t.claims, func(c *claim) bool { return c.object == object })]
+	c := t.claim(object.Name)
 	c.users = append(c.users, volumeUser{t.Name, path.Clean(v.Target), !options.NoCopy && options.Subpath == ""})
 	t.mount(corev1.VolumeMount{MountPath: v.Target, ReadOnly: v.ReadOnly, SubPath: options.Subpath},
 		corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: object.Name}})

@@ -57,7 +57,7 @@ func (t *translation) networks() {
 
 		label := networkLabelPrefix + ObjectName(name)
 		t.template.Labels[label] = "true"
-		members := metav1.LabelSelector{MatchLabels: map[string]string{ProjectLabel: ObjectName(t.project.Name), label: "true"}}
+		members := metav1.LabelSelector{MatchLabels: map[string]string{ProjectLabel: projectID(t.project.Name), label: "true"}}
 		peers = append(peers, networkingv1.NetworkPolicyPeer{PodSelector: &members})
 		t.addSupport(&networkingv1.NetworkPolicy{ObjectMeta: t.meta(source, t.project.Name+"-"+name), Spec: networkingv1.NetworkPolicySpec{
 			PodSelector: members, PolicyTypes: inward, Ingress: []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{{PodSelector: &members}}}},

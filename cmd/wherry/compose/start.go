@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/compose-spec/compose-go/v2/types"
@@ -47,7 +48,11 @@ type launch struct {
 	// applied is closed once the object is stored, as version.
 	applied chan struct{}
 	version string
+	// ends is set once the service has been seen to succeed and start again.
+	ends atomic.Bool
 }
+
+var errEnds = errors.New(`it ends by itself, and would be started again each time: give it restart: "no"`)
 
 // startAll starts each service as soon as its depends_on allow.
 func (r *run) startAll(ctx context.Context) error {
@@ -55,11 +60,19 @@ func (r *run) startAll(ctx context.Context) error {
 	for _, w := range r.stack.workloads {
 		launches[w.service.Name] = &launch{workload: w, applied: make(chan struct{})}
 	}
-	group, ctx := errgroup.WithContext(ctx)
+	group, starting := errgroup.WithContext(ctx)
 	for _, l := range launches {
-		group.Go(func() error { return r.start(ctx, l, launches) })
+		group.Go(func() error { return r.start(starting, l, launches) })
 	}
-	return group.Wait()
+	err := group.Wait()
+	// Docker would have run it once, and it may be a script that does harm each further time.
+	for _, l := range launches {
+		if l.keptUp && l.ends.Load() {
+			r.say(l.service.Name, "removing %s, so that it does not keep running again", nameOf(l.object))
+			err = errors.Join(err, r.delete(ctx, l.object))
+		}
+	}
+	return err
 }
 
 func (r *run) start(ctx context.Context, l *launch, all map[string]*launch) error {
@@ -166,7 +179,10 @@ func (r *run) reach(ctx context.Context, l *launch, want stage) (now stage, err 
 		if err := r.api.List(ctx, &pods, client.InNamespace(r.Namespace), client.MatchingLabels(l.template.Labels)); err != nil {
 			return false, err
 		}
-		if now, err = seen.progress(have, pods.Items, time.Now()); err != nil {
+		if now, err = seen.progress(have, pods.Items, time.Now()); errors.Is(err, errEnds) {
+			l.ends.Store(true)
+			return false, err
+		} else if err != nil {
 			return false, r.withCause(ctx, have, err)
 		}
 		return now >= want, nil
@@ -226,8 +242,10 @@ func (s sightings) progress(obj client.Object, pods []corev1.Pod, now time.Time)
 		}
 		status := pod.Status.ContainerStatuses[0]
 		seen := s.note(pod.Name, status, now)
-		if last := status.LastTerminationState.Terminated; last != nil && last.ExitCode == 0 && !isJob && status.State.Waiting != nil && current {
-			return pending, errors.New(`it ends by itself, and is started again each time: give it restart: "no"`)
+		// An end from before this wait may have been a reboot's.
+		again := seen.restarts > seen.firstRestarts || status.State.Waiting != nil && status.State.Waiting.Reason == "CrashLoopBackOff"
+		if last := status.LastTerminationState.Terminated; last != nil && last.ExitCode == 0 && again && !isJob && current {
+			return pending, errEnds
 		}
 		if seen.restarts-seen.firstRestarts >= mostRestarts {
 			return pending, errors.New("it keeps crashing")

@@ -55,7 +55,7 @@ func newRun(name string, opts Options) (*run, error) {
 		return nil, err
 	}
 	explainer, err := why.New(opts.Config)
-	return &run{Options: opts, api: api, why: explainer, name: ObjectName(name)}, err
+	return &run{Options: opts, api: api, why: explainer, name: projectID(name)}, err
 }
 
 func (r *run) say(subject, format string, args ...any) {
@@ -74,11 +74,20 @@ func Up(ctx context.Context, project *types.Project, opts Options) error {
 	if err := r.prepare(ctx); err != nil {
 		return err
 	}
+	if err := r.checkFormerContainers(ctx); err != nil {
+		return err
+	}
+	if err := r.checkClaims(ctx); err != nil {
+		return err
+	}
 	fillings, err := r.planFillings(ctx)
 	if err != nil {
 		return err
 	}
 	if err := r.rehearse(ctx); err != nil {
+		return err
+	}
+	if err := r.markExternal(ctx); err != nil {
 		return err
 	}
 	// A removed service may hold a port that a new one wants.
@@ -215,7 +224,7 @@ func (r *run) isObsolete(obj client.Object) bool {
 	return true
 }
 
-// Down removes a project's objects and waits for its pods to stop. Its claims stay unless volumes is set.
+// Down removes a project's objects and waits for its pods to stop. Its claims stay unless volumes is set, and external ones always.
 func Down(ctx context.Context, project string, volumes bool, opts Options) error {
 	r, err := newRun(project, opts)
 	if err != nil {
@@ -230,11 +239,12 @@ func Down(ctx context.Context, project string, volumes bool, opts Options) error
 		return err
 	}
 	err = r.remove(ctx, func(claim client.Object) bool {
-		if !volumes {
-			kept++
-			r.say(sourceOf(claim), "its data stays in %s", nameOf(claim))
+		if volumes && claim.GetAnnotations()[externalAnnotation] == "" {
+			return all(claim)
 		}
-		return volumes && all(claim)
+		kept++
+		r.say(sourceOf(claim), "its data stays in %s", nameOf(claim))
+		return false
 	}, []client.ObjectList{&corev1.PersistentVolumeClaimList{}})
 	if err == nil && removed+kept == 0 {
 		r.say(project, "nothing of this project is in the namespace %s", r.Namespace)

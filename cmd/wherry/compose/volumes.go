@@ -36,6 +36,10 @@ func (r *run) planFillings(ctx context.Context) ([]filling, error) {
 			return nil, fmt.Errorf("%s is being deleted: see wherry why -n %s %[1]s", nameOf(c.object), have.Namespace)
 		}
 		if err == nil && have.Annotations[fillAnnotation] == "" {
+			// The two may have gone their own ways since, or the copy was declined. This is only a hint, and may fail.
+			if former, _ := formerVolume(ctx, r.project.Name, c); former != "" {
+				r.say(sourceOf(c.object), "keeps the data in %s; the Docker volume %s is copied only into a new claim", nameOf(c.object), former)
+			}
 			continue
 		}
 		from, err := r.chooseSource(ctx, c)

@@ -63,7 +63,7 @@ func seconds(d *types.Duration, fallback time.Duration) int32 {
 }
 
 func (t *translation) selector() map[string]string {
-	return map[string]string{ProjectLabel: ObjectName(t.project.Name), ServiceLabel: ObjectName(t.Name)}
+	return map[string]string{ProjectLabel: projectID(t.project.Name), ServiceLabel: ObjectName(t.Name)}
 }
 
 func (t *translation) ownMeta(name string) metav1.ObjectMeta {
@@ -130,7 +130,7 @@ func (t *translation) process() {
 	c.Command, c.Args, c.WorkingDir, c.Stdin, c.TTY = literal(t.Entrypoint...), literal(t.Command...), t.WorkingDir, t.StdinOpen, t.Tty
 	// An empty list clears the image's under Docker, while here it means the image's.
 	switch {
-	case t.Entrypoint != nil && len(t.Entrypoint) == 0:
+	case t.Entrypoint != nil && strings.Join(t.Entrypoint, " ") == "":
 		if c.Command, c.Args = c.Args, nil; len(c.Command) == 0 {
 			t.refuse(t.path+".entrypoint", "an empty one needs a command")
 		}
@@ -248,6 +248,7 @@ func (t *translation) restarts() (corev1.RestartPolicy, int32) {
 		if t.awaited {
 			return corev1.RestartPolicyNever, 0
 		}
+		t.keptUp = true
 	case "always", "unless-stopped", "any":
 		if t.awaited {
 			t.refuse(t.path+".restart", "another service waits for this one to finish, which it never does with %s", condition)
