@@ -33,7 +33,8 @@ func (w *world) deletion(obj object) []Finding {
 	if namespace, ok := obj.(*corev1.Namespace); ok {
 		findings = w.contents(namespace)
 	}
-	for _, finalizer := range obj.GetFinalizers() {
+	// The last comes first, so that the patch of each fix leaves the next one's index as it is.
+	for _, finalizer := range slices.Backward(obj.GetFinalizers()) {
 		findings = append(findings, w.finalizer(obj, finalizer)...)
 	}
 	return findings

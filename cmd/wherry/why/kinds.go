@@ -161,6 +161,10 @@ func (w *world) custom(obj *unstructured.Unstructured) []Finding {
 }
 
 func (w *world) node(node *corev1.Node) []Finding {
+	if len(node.Status.Conditions) == 0 {
+		return found(DeadNode, fmt.Sprintf("node %s has not reported since it was created, %s ago", node.Name, w.since(node.CreationTimestamp.Time)),
+			"Join that host with wherry join, or kubectl delete node "+node.Name)
+	}
 	var findings []Finding
 	for _, c := range node.Status.Conditions {
 		switch {

@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+
+	"wherry.dev/wherry/cmd/wherry/terminal"
 )
 
 // A Reason names a kind of cause, for programs that read findings.
@@ -116,6 +118,8 @@ func (c *Client) All(ctx context.Context, namespace string) (Report, error) {
 func (c *Client) report(ctx context.Context, findings []Finding, notes []string) Report {
 	for i := range findings {
 		findings[i].Logs = c.lastLines(ctx, findings[i].Namespace, findings[i].logsOf)
+		// A cause quotes what a container wrote, and JSON leaves some control characters as they are.
+		findings[i].Cause = terminal.Escape(findings[i].Cause)
 	}
 	return Report{Findings: append([]Finding{}, findings...), Notes: notes}
 }

@@ -193,4 +193,22 @@ func TestNothingIsPrintedRaw(t *testing.T) {
 	if want := "pod/a\n  Cause: a\\x1b[2J\\nFix: forged\n  Fix:   \nNote: \\a\n"; text != want {
 		t.Errorf("got %q, want %q", text, want)
 	}
+	report := new(Client).report(t.Context(), []Finding{{Cause: "\u009b2J\x7f"}}, nil)
+	if got, want := report.Findings[0].Cause, `\u009b2J\x7f`; got != want {
+		t.Errorf("for JSON: got %q, want %q", got, want)
+	}
+}
+
+func TestANodeThatNeverReportedIsDead(t *testing.T) {
+	if got := newWorld(time.Now()).node(&corev1.Node{}); len(got) != 1 || got[0].Reason != DeadNode {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestTheFixesForTwoFinalizersWorkInTurn(t *testing.T) {
+	now := metav1.Now()
+	got := newWorld(now.Time).deletion(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &now, Finalizers: []string{"x/a", "x/b"}}})
+	if len(got) != 2 || !strings.Contains(got[0].Fix, "finalizers/1") || !strings.Contains(got[1].Fix, "finalizers/0") {
+		t.Errorf("got %+v", got)
+	}
 }
