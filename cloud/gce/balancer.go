@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"path"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -19,8 +18,10 @@ import (
 type balancer struct {
 	name, description string
 	// address is one that the user has reserved, if any.
-	address  string
-	protocol string
+	address string
+	// published is the one that the Service shows, if any.
+	published string
+	protocol  string
 	// ports are in order.
 	ports     []int32
 	affinity  string
@@ -69,12 +70,9 @@ func (p *Provider) ensureBalancer(ctx context.Context, b balancer) (string, erro
 	if err != nil {
 		return "", err
 	}
-	// With no rule, a reservation of ours is what an earlier try kept the address in.
-	address := b.address
-	if rule != nil {
-		address = cmp.Or(address, rule.IPAddress)
-	} else if own != nil {
-		address = cmp.Or(address, own.Address)
+	address, err := p.addressFor(ctx, b, rule, own)
+	if err != nil {
+		return "", err
 	}
 	stalePool := pool != nil && cmp.Or(pool.SessionAffinity, "NONE") != b.affinity
 	if rule != nil && (stalePool || rule.IPAddress != address || rule.IPProtocol != b.protocol || rule.PortRange != b.portRange()) {
@@ -97,28 +95,56 @@ func (p *Provider) ensureBalancer(ctx context.Context, b balancer) (string, erro
 	if err := p.ensureFirewall(ctx, b, rule.IPAddress); err != nil {
 		return "", err
 	}
-	// The rule holds the address now, so this only makes it ephemeral again.
+	// The rule holds the address now, so this only makes it ephemeral again, or lets go of the one before.
 	return rule.IPAddress, p.remove(ctx, ownLink)
 }
 
-// holdAddress makes sure that the wanted address is reserved before the rule, which has the present one, is deleted.
-func (p *Provider) holdAddress(ctx context.Context, b balancer, wanted, present string, own *reservation) error {
-	reserved := false
-	err := pages(ctx, p, p.regional("addresses"), func(all []reservation) {
-		reserved = reserved || slices.ContainsFunc(all, func(r reservation) bool { return r.Address == wanted })
-	})
+// addressFor returns the address that a balancer is to have, or nothing for a new one.
+func (p *Provider) addressFor(ctx context.Context, b balancer, rule *forwardingRule, own *reservation) (string, error) {
 	switch {
-	case err != nil || reserved:
+	case b.address != "":
+		return b.address, nil
+	case rule != nil:
+		return rule.IPAddress, nil
+	}
+	// An earlier try may have deleted the rule, and left the address in the user's reservation or in ours.
+	switch reserved, err := p.reserved(ctx); {
+	case err != nil:
+		return "", err
+	case reserved.Has(b.published):
+		return b.published, nil
+	case own != nil:
+		return own.Address, nil
+	}
+	return "", nil
+}
+
+func (p *Provider) reserved(ctx context.Context) (sets.Set[string], error) {
+	addresses := sets.New[string]()
+	return addresses, pages(ctx, p, p.regional("addresses"), func(all []reservation) {
+		for _, r := range all {
+			addresses.Insert(r.Address)
+		}
+	})
+}
+
+// holdAddress makes sure that a rule's present address is reserved before the rule is deleted, also if another is
+// wanted: that one may turn out to be in use.
+func (p *Provider) holdAddress(ctx context.Context, b balancer, wanted, present string, own *reservation) error {
+	switch reserved, err := p.reserved(ctx); {
+	case err != nil:
 		return err
-	case wanted != present:
+	case wanted != present && !reserved.Has(wanted):
 		return fmt.Errorf("spec.loadBalancerIP %s is not reserved in %s", wanted, p.config.Region)
+	case reserved.Has(present):
+		return nil
 	case own != nil:
 		// It is left from a move to another address.
 		if err := p.remove(ctx, p.regional("addresses", b.name)); err != nil {
 			return err
 		}
 	}
-	return p.change(ctx, http.MethodPost, p.regional("addresses"), reservation{Name: b.name, Description: b.description, Address: wanted})
+	return p.change(ctx, http.MethodPost, p.regional("addresses"), reservation{Name: b.name, Description: b.description, Address: present})
 }
 
 func (p *Provider) insertRule(ctx context.Context, b balancer, address string) (*forwardingRule, error) {

@@ -95,6 +95,8 @@ func (c *compute) serve(r *http.Request, link string, body object) (int, object)
 	folder, last := path.Dir(link), path.Base(link)
 	switch {
 	case !strings.HasPrefix(link, "projects/p/"):
+	case strings.Contains(link, "/zones/") && !strings.Contains(link, "/zones/r1-a/"):
+		return http.StatusBadRequest, nil
 	case last == "wait":
 		return http.StatusOK, c.operation(folder)
 	case r.Method == http.MethodGet && c.resources[link] != nil:

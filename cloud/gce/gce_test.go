@@ -31,7 +31,14 @@ func TestContract(t *testing.T) {
 		Stop:   func(id string) { c.Between(func() { c.resources[link(id)]["status"] = "TERMINATED" }) },
 		Remove: func(id string) { c.Between(func() { delete(c.resources, link(id)) }) },
 	})
+	astray := cloudtest.Machine(v1alpha1.MachineSpec{GCE: &v1alpha1.GCEMachine{Zone: "r1-z"}})
+	if err := c.provider().Delete(t.Context(), astray); err != nil {
+		t.Errorf("deleting a machine of a zone that does not exist: %v", err)
+	}
 	c.config.Project = "mistyped"
+	if c.provider().Delete(t.Context(), astray) == nil {
+		t.Error("a machine counts as deleted in a wrong project")
+	}
 	for _, id := range []string{"gce://mistyped/r1-a/a", "gce://p/r1-a/a", "gce://mistyped/r2-a/a", "gce://mistyped/r1-a/../a"} {
 		if _, err := c.provider().Get(t.Context(), id); err == nil || errors.Is(err, cloud.ErrGone) {
 			t.Errorf("%s, with a wrong project: got %v", id, err)
@@ -92,6 +99,31 @@ func TestTheAddressIsKeptWhileAStepFails(t *testing.T) {
 		c.failing = ""
 		if now, err := p.ensureBalancer(t.Context(), b); now != first {
 			t.Errorf("without %s for a while, %s became %s: %v", failing, first, now, err)
+		}
+	}
+}
+
+func TestTheAddressIsKeptWhenNoRuleCanTakeThePlaceOfTheOld(t *testing.T) {
+	for name, update := range map[string]func(*compute, *balancer){
+		"the user has reserved it, and not named it": func(c *compute, b *balancer) {
+			c.resources["projects/p/regions/r1/addresses/users"], b.ports = object{"address": b.published}, []int32{81}
+		},
+		"the user names another, and takes that back": func(c *compute, b *balancer) {
+			c.resources["projects/p/regions/r1/addresses/users"], b.address = object{"address": "192.0.2.7"}, "192.0.2.7"
+		},
+	} {
+		c := newCompute(t)
+		p, b := c.provider(), web()
+		first, err := p.ensureBalancer(t.Context(), b)
+		cloudtest.Must(t, err)
+		b.published, c.failing = first, "forwardingRules"
+		update(c, &b)
+		if _, err := p.ensureBalancer(t.Context(), b); err == nil {
+			t.Errorf("%s: the update did not fail", name)
+		}
+		b.address, c.failing = "", ""
+		if now, err := p.ensureBalancer(t.Context(), b); now != first || fmt.Sprint(c.kinds()) != "[addresses firewalls forwardingRules targetPools]" {
+			t.Errorf("%s: %s became %s (%v), with %v", name, first, now, err, c.kinds())
 		}
 	}
 }

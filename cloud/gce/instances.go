@@ -7,11 +7,13 @@ import (
 	"net/http"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"wherry.dev/wherry/cloud"
+	"wherry.dev/wherry/cloud/internal/jsonapi"
 )
 
 type instance struct {
@@ -156,10 +158,16 @@ func (p *Provider) insert(ctx context.Context, m cloud.Machine) error {
 
 // Delete implements cloud.Maker.
 func (p *Provider) Delete(ctx context.Context, m cloud.Machine) error {
-	if !p.inRegion(m.Spec.GCE.Zone) {
-		if found, _ := get[instance](ctx, p, p.machineLink(m)); found == nil {
-			return nil // Ensure has refused it, and there may be no such zone.
+	found, err := get[instance](ctx, p, p.machineLink(m))
+	if jsonapi.Is(err, http.StatusBadRequest) || jsonapi.Is(err, http.StatusNotFound) {
+		// There may be no such zone. Then the project's list works, and lacks the instance.
+		id := "gce://" + path.Join(p.config.Project, m.Spec.GCE.Zone, m.ResourceName())
+		if all, err := p.List(ctx); err == nil && !slices.ContainsFunc(all, func(i cloud.Instance) bool { return i.ProviderID == id }) {
+			return nil
 		}
 	}
-	return p.remove(ctx, p.machineLink(m))
+	if err != nil || found == nil {
+		return err
+	}
+	return p.change(ctx, http.MethodDelete, p.machineLink(m), nil)
 }

@@ -115,6 +115,9 @@ func (p *Provider) balancerFor(s *corev1.Service, nodes []corev1.Node) (balancer
 		name: balancerName(s), description: "Wherry's Service " + s.Namespace + "/" + s.Name, address: s.Spec.LoadBalancerIP,
 		protocol: string(s.Spec.Ports[0].Protocol), affinity: "NONE", sources: []string{"0.0.0.0/0"}, instances: sets.New[string](),
 	}
+	if ingress := s.Status.LoadBalancer.Ingress; len(ingress) > 0 {
+		b.published = ingress[0].IP
+	}
 	if s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
 		return b, errors.New("spec.externalTrafficPolicy Local is not supported by this class")
 	}
