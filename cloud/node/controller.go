@@ -73,7 +73,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, node *corev1.Node) (ctrl.Res
 func (r *Reconciler) find(ctx context.Context, node *corev1.Node) (cloud.Instance, error) {
 	if id := node.Spec.ProviderID; id != "" {
 		if provider := r.Providers.Of(id); provider != nil {
-			return provider.Get(ctx, id)
+			return lookUp(ctx, provider, id, node.Annotations[ExternalIDAnnotation])
 		}
 		return cloud.Instance{}, nil
 	}
@@ -92,6 +92,19 @@ func (r *Reconciler) find(ctx context.Context, node *corev1.Node) (cloud.Instanc
 	return identify(node, all), nil
 }
 
+// lookUp also finds an instance that has come back under another id.
+func lookUp(ctx context.Context, provider cloud.Provider, id, externalID string) (cloud.Instance, error) {
+	instance, err := provider.Get(ctx, id)
+	if !errors.Is(err, cloud.ErrGone) || externalID == "" {
+		return instance, err
+	}
+	all, err := provider.List(ctx)
+	if i := slices.IndexFunc(all, func(i cloud.Instance) bool { return i.ExternalID == externalID }); i >= 0 {
+		return all[i], err
+	}
+	return cloud.Instance{}, cmp.Or(err, cloud.ErrGone)
+}
+
 // identify picks the only instance with a node's firmware id or, failing that, the only one with its address.
 func identify(node *corev1.Node, instances []cloud.Instance) cloud.Instance {
 	for _, matches := range []func(cloud.Instance) bool{
@@ -99,7 +112,9 @@ func identify(node *corev1.Node, instances []cloud.Instance) cloud.Instance {
 			return i.SystemUUID != "" && strings.EqualFold(i.SystemUUID, node.Status.NodeInfo.SystemUUID)
 		},
 		func(i cloud.Instance) bool {
-			return slices.ContainsFunc(i.Addresses, func(a corev1.NodeAddress) bool {
+			// Private addresses repeat from one hypervisor to the next.
+			another := i.SystemUUID != "" && node.Status.NodeInfo.SystemUUID != ""
+			return !another && slices.ContainsFunc(i.Addresses, func(a corev1.NodeAddress) bool {
 				return a.Type == corev1.NodeInternalIP && slices.Contains(node.Status.Addresses, a)
 			})
 		},
