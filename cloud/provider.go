@@ -21,6 +21,8 @@ var (
 	// ErrGone is a provider's word that an instance does not exist and never will again. It deletes Nodes, so
 	// every doubt must be another error.
 	ErrGone = errors.New("the provider says that the machine is gone")
+	// ErrFailed says that an instance exists, and that the provider has given up on starting it.
+	ErrFailed = errors.New("making it failed")
 	// ErrPending says that a call has done what it can for now, and is to be repeated.
 	ErrPending = errors.New("waiting")
 )

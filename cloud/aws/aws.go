@@ -52,6 +52,9 @@ func New(ctx context.Context, config Config, options ...func(*ec2.Options)) (*Pr
 	if config.Region == "" || config.VPC == "" {
 		return nil, errors.New("region and vpc are needed")
 	}
+	if (config.AccessKeyID == "") != (config.SecretAccessKey == "") {
+		return nil, errors.New("access-key-id and secret-access-key go together")
+	}
 	settings := aws.Config{Region: config.Region, Credentials: credentials.NewStaticCredentialsProvider(config.AccessKeyID, config.SecretAccessKey, "")}
 	if config.AccessKeyID == "" {
 		var err error

@@ -41,6 +41,9 @@ func (c Config) Credential() (azcore.TokenCredential, error) {
 	if c.ClientSecret != "" {
 		return azidentity.NewClientSecretCredential(c.TenantID, c.ClientID, c.ClientSecret, nil)
 	}
+	if c.TenantID != "" {
+		return nil, errors.New("tenant-id needs client-secret: leave both out to use a managed identity")
+	}
 	options := &azidentity.ManagedIdentityCredentialOptions{}
 	if c.ClientID != "" {
 		options.ID = azidentity.ClientID(c.ClientID)
@@ -78,10 +81,11 @@ func (p *Provider) providerID(name string) string {
 	return prefix + p.config.id("Microsoft.Compute/virtualMachines/"+name)
 }
 
-// isMissing is false for a missing subscription or resource group, which is likelier a wrong config.
+// isMissing is false for a missing subscription or resource group, which is likelier a wrong config. The
+// resource manager has one code for it, and the services behind that, which answer just after a deletion, another.
 func isMissing(err error) bool {
 	refusal, ok := errors.AsType[*azcore.ResponseError](err)
-	return ok && refusal.StatusCode == http.StatusNotFound && refusal.ErrorCode == "ResourceNotFound"
+	return ok && refusal.StatusCode == http.StatusNotFound && (refusal.ErrorCode == "ResourceNotFound" || refusal.ErrorCode == "NotFound")
 }
 
 // addresses returns the private ones of each machine, by its id in lower case.

@@ -50,8 +50,8 @@ func (g *group) removeVM(name string) {
 	}
 }
 
-func missing(resourceGroup string) (e azfake.ErrorResponder) {
-	if e.SetResponseError(http.StatusNotFound, "ResourceNotFound"); resourceGroup != "Group" {
+func missing(resourceGroup, code string) (e azfake.ErrorResponder) {
+	if e.SetResponseError(http.StatusNotFound, code); resourceGroup != "Group" {
 		e.SetResponseError(http.StatusNotFound, "ResourceGroupNotFound")
 	}
 	return e
@@ -67,7 +67,7 @@ func (g *group) computeServer() *computefake.VirtualMachinesServer {
 		Get: func(_ context.Context, resourceGroup, name string, _ *compute.VirtualMachinesClientGetOptions) (r azfake.Responder[compute.VirtualMachinesClientGetResponse], e azfake.ErrorResponder) {
 			vm := g.vms[name]
 			if vm == nil || resourceGroup != "Group" {
-				return r, missing(resourceGroup)
+				return r, missing(resourceGroup, "ResourceNotFound")
 			}
 			shown := *vm
 			shown.Properties = new(*vm.Properties)
@@ -106,7 +106,7 @@ func (g *group) networkServer() *networkfake.InterfacesServer {
 		Get: func(_ context.Context, resourceGroup, name string, _ *network.InterfacesClientGetOptions) (r azfake.Responder[network.InterfacesClientGetResponse], e azfake.ErrorResponder) {
 			link := g.links[name]
 			if link == nil {
-				return r, missing(resourceGroup)
+				return r, missing(resourceGroup, "NotFound")
 			}
 			shown := *link
 			shown.Properties = new(*link.Properties)
@@ -199,6 +199,10 @@ func TestAMachineIsMadeAsItsSpecSays(t *testing.T) {
 	if want := fmt.Sprintln("azure://"+group+"Microsoft.Compute/virtualMachines/"+m.ResourceName(), "westus-2 [{InternalIP 10.0.0.4}] beta-gen2 true",
 		group+"Microsoft.Network/virtualNetworks/net/subnets/sub"); got != want {
 		t.Errorf("got  %swant %s", got, want)
+	}
+	vm.ProvisioningState = new("Failed")
+	if _, err := g.provider(t, "Group").Ensure(t.Context(), m); !errors.Is(err, cloud.ErrFailed) {
+		t.Errorf("one that Azure gave up on: got %v", err)
 	}
 	mistyped := g.provider(t, "Grope")
 	for _, id := range []string{instance.ProviderID, mistyped.providerID(m.ResourceName())} {

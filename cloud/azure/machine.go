@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -40,7 +39,7 @@ func (p *Provider) Ensure(ctx context.Context, m cloud.Machine) (cloud.Instance,
 	case "Succeeded":
 		return instance, err
 	case "Failed":
-		return instance, errors.New("making it failed: see its activity log in Azure, and delete the Machine")
+		return instance, fmt.Errorf("%w: see its activity log in Azure", cloud.ErrFailed)
 	default:
 		return instance, cloud.Pending("Azure to make it")
 	}

@@ -42,6 +42,12 @@ func New(config Config) (*Provider, error) {
 	if len(config.Master) == 0 {
 		return nil, errors.New("master is needed")
 	}
+	for _, master := range config.Master {
+		// Errors name the master, so it must hold no password.
+		if parsed, err := url.Parse(master); err != nil || parsed.Host == "" || parsed.User != nil {
+			return nil, errors.New("each master must be like http://HOST:5050, with username and password as keys of their own")
+		}
+	}
 	client, err := jsonapi.NewClient(config.CAFile)
 	if err != nil {
 		return nil, err

@@ -145,6 +145,10 @@ func (p *Provider) Ensure(ctx context.Context, m cloud.Machine) (cloud.Instance,
 	if err != nil {
 		return v.instance(), err
 	}
+	if m.Spec.Flatcar == nil {
+		// The engine's own keys, which come first, let SSH take passwords.
+		userData = append(userData, "\nssh_pwauth: false\n"...)
+	}
 	var start struct {
 		CloudInit bool `json:"use_cloud_init,omitempty"`
 		Ignition  bool `json:"use_ignition,omitempty"`

@@ -77,7 +77,8 @@ func (e *engine) handler() http.Handler {
 		}
 	}
 	route("POST /vms/{id}/start", moves("down", "up", func(vm, body object) {
-		if body["use_cloud_init"] != true || !strings.Contains(fmt.Sprint(body["vm"]), "initialization:map[custom_script:"+cloudtest.UserData) {
+		if body["use_cloud_init"] != true || !strings.Contains(fmt.Sprint(body["vm"]), "initialization:map[custom_script:"+cloudtest.UserData) ||
+			!strings.Contains(fmt.Sprint(body["vm"]), "\nssh_pwauth: false\n") {
 			e.t.Errorf("it starts with %v", body)
 		}
 		device := func(name, address string) object {

@@ -35,17 +35,21 @@ func TestAFileIsReadAsPeopleSaveIt(t *testing.T) {
 func TestMistakesAreNamed(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "cloud.conf")
 	for text, want := range map[string]string{
-		sample + "pasword = secret\n":    `"pasword"`,
-		"[amazon]\nregion = a\n":         `"amazon"`,
-		"[aws]\nregion = a\n":            "[aws]: region and vpc are needed",
-		"[libvirt]\nemulate = perhaps\n": "emulate",
-		"":                               "sets no key",
-		strings.Repeat(";", 2*maxBytes):  "larger than",
+		sample + "pasword = hunter2\n":                              `"pasword"`,
+		"[amazon]\nregion = a\n":                                    `"amazon"`,
+		"[aws]\nregion = a\n":                                       "[aws]: region and vpc are needed",
+		"[aws]\nregion = a\nvpc = b\nsecret-access-key = hunter2\n": "go together",
+		"[azure]\ntenant-id = a\n":                                  "tenant-id needs",
+		"[mesos]\nmaster = http://a:hunter2@127.0.0.1:1\n":          "each master must be like",
+		"[mesos]\nmaster = localhost:1\n":                           "each master must be like",
+		"[libvirt]\nemulate = perhaps\n":                            "emulate",
+		"":                                                          "sets no key",
+		strings.Repeat(";", 2*maxBytes):                             "larger than",
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := loadProviders(t.Context(), path); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+		if _, err := loadProviders(t.Context(), path); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.40q: got %v, want %s", text, err, want)
 		}
 	}
