@@ -110,9 +110,9 @@ type MachinePhase string
 const (
 	// MachineProvisioning is being made by its provider.
 	MachineProvisioning MachinePhase = "Provisioning"
-	// MachineBooting exists, and has not joined yet.
+	// MachineBooting exists, and has not been a ready node yet.
 	MachineBooting MachinePhase = "Booting"
-	// MachineRunning has joined, or has no need to.
+	// MachineRunning has been a ready node, or has no need to be one.
 	MachineRunning MachinePhase = "Running"
 	// MachineFailed exists, and will not be a node.
 	MachineFailed MachinePhase = "Failed"

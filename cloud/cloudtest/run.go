@@ -21,7 +21,7 @@ import (
 )
 
 // Timing is brisk.
-var Timing = cloud.Timing{Poll: 40 * time.Millisecond, Watch: 200 * time.Millisecond, Join: time.Minute, Settle: time.Second}
+var Timing = cloud.Timing{Poll: 40 * time.Millisecond, Watch: 200 * time.Millisecond, Join: time.Minute, Settle: 3 * time.Second}
 
 // Account applies the manifest that runs wherry-cloud in a pod, apart from that pod, and returns its identity.
 // The test must be of a package beside this one.

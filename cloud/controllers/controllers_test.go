@@ -144,6 +144,49 @@ func TestAPoolFollowsItsPods(t *testing.T) {
 	w.await("", 0, 0)
 }
 
+func TestAPoolGrowsOnceForAPodThatIsTooLarge(t *testing.T) {
+	w := newWorld(t)
+	w.change(func() { w.slow = true })
+	w.pool("replicas: 0, autoscale: {min: 0, max: 3, emptySeconds: 1}", "")
+	w.apply(`{apiVersion: v1, kind: Pod, metadata: {name: a, namespace: default}, spec: {containers: [{name: a, image: a, resources: {requests: {cpu: 64}}}]}}`)
+	w.await("Booting", 1, 1)
+	pause()
+	w.await("Booting", 1, 1)
+	cloudtest.Must(t, w.setReady(t.Context(), w.machines()[0].Name, "True"))
+	w.await("", 0, 0)
+	pause()
+	w.change(func() {
+		if w.made != 1 {
+			t.Errorf("%d machines were made", w.made)
+		}
+	})
+}
+
+func TestAPoolReplacesAMachineThatItsProviderGaveUpOn(t *testing.T) {
+	w := newWorld(t)
+	w.change(func() { w.failing = true })
+	w.pool("replicas: 1", "")
+	cloudtest.Await(t, "true", func() string { return fmt.Sprint(len(w.machines()) > 1) })
+	w.change(func() { w.failing = false })
+	w.await("Running", 1, 1)
+}
+
+func TestAMachineThatJoinedUnseenHasNotFailed(t *testing.T) {
+	w, ctx := newWorld(t), t.Context()
+	w.stop()
+	addresses := []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.9"}}
+	w.instances["libvirt:///a"] = cloud.Instance{ProviderID: "libvirt:///a", Addresses: addresses}
+	w.apply(`{apiVersion: wherry.dev/v1alpha1, kind: Machine, metadata: {name: a}, spec: %s}`, w.spec(""))
+	m := w.machines()[0]
+	m.Status = v1alpha1.MachineStatus{Phase: v1alpha1.MachineBooting, ProviderID: "libvirt:///a", Provisioned: new(metav1.NewTime(time.Now().Add(-time.Hour)))}
+	cloudtest.Must(t, errors.Join(w.Status().Update(ctx, &m), w.Create(ctx, &corev1.Node{ObjectMeta: named("a"), Status: corev1.NodeStatus{Addresses: addresses}})))
+	w.start()
+	w.awaitMessage("a", "the node of that name")
+	w.await("Booting", 1, 1)
+	cloudtest.Must(t, w.setReady(ctx, "a", "True"))
+	w.await("Running", 1, 1)
+}
+
 func TestMachinesOfTheirOwn(t *testing.T) {
 	w, ctx := newWorld(t), t.Context()
 	machine := func(name, spec string) string {
@@ -154,6 +197,11 @@ func TestMachinesOfTheirOwn(t *testing.T) {
 	w.apply("%s", machine("founder", w.spec("role: NewCluster,")))
 	w.awaitMessage("taken", "Another host is the node of that name")
 	w.await("Provisioning Running", 1, 1)
+	w.change(func() {
+		if w.ensured < 3 {
+			t.Errorf("after a lost answer and a good one, the provider had no turn to tidy up: %d calls", w.ensured)
+		}
+	})
 	aws := `aws: {image: ami-1, instanceType: a, subnet: subnet-1, %s}`
 	onAWS := func(more, fields string) string {
 		return strings.Replace(w.spec(more), "libvirt: {baseImage: base}", fmt.Sprintf(aws, fields), 1)

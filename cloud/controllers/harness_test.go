@@ -45,6 +45,10 @@ type world struct {
 	made      int
 	// silent fails every lookup.
 	silent bool
+	// slow leaves new nodes not ready, and failing has new machines never start.
+	slow, failing bool
+	// ensured counts the calls of Ensure.
+	ensured int
 }
 
 func newWorld(t *testing.T) *world {
@@ -99,7 +103,10 @@ func (p provider) Delete(_ context.Context, m cloud.Machine) error {
 func (p provider) Ensure(ctx context.Context, m cloud.Machine) (instance cloud.Instance, err error) {
 	id := "libvirt:///" + string(m.UID)
 	p.w.change(func() {
-		if instance = p.w.instances[id]; instance.ProviderID == "" {
+		p.w.ensured++
+		if instance = p.w.instances[id]; p.w.failing {
+			err = cloud.ErrFailed
+		} else if instance.ProviderID == "" {
 			p.w.made++
 			p.w.instances[id] = cloud.Instance{ProviderID: id, Zone: "z", Addresses: []corev1.NodeAddress{{Type: corev1.NodeExternalIP, Address: "203.0.113.1"}}}
 			err = errors.Join(errors.New("the answer was lost"), p.w.boot(context.WithoutCancel(ctx), m))
@@ -133,6 +140,9 @@ func (w *world) boot(ctx context.Context, m cloud.Machine) error {
 	host, err := member.Load(dir, server, config.NodeName, config.Token)
 	if err == nil {
 		err = host.Join(ctx)
+	}
+	if w.slow {
+		return err
 	}
 	return errors.Join(err, w.setReady(ctx, config.NodeName, "True"))
 }

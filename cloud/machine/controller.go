@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -119,12 +120,19 @@ func (r *Reconciler) provide(ctx context.Context, m *v1alpha1.Machine) (state, e
 	switch provisioned := m.Status.Provisioned; {
 	case provisioned == nil:
 	case m.Spec.Role == v1alpha1.RoleNewCluster:
+		// It never joins, so this is the provider's time to tidy up.
+		if time.Since(provisioned.Time) < r.Settle {
+			if now, err := r.provision(ctx, m, maker, false); err != nil || now.phase != v1alpha1.MachineBooting {
+				return now, err
+			}
+		}
 		return state{phase: v1alpha1.MachineRunning, ready: true, message: "It runs a cluster of its own", recheckIn: r.Watch}, nil
 	case own != nil:
 		return r.welcome(ctx, m, own)
 	case m.Status.Joined:
 		return state{phase: v1alpha1.MachineFailed, message: "Its Node was deleted", recheckIn: r.Watch}, nil
-	case time.Since(provisioned.Time) > r.Join:
+	case time.Since(provisioned.Time) > r.Join && !r.nameIsTaken(ctx, m):
+		// A node of its name could be its own, whose token has been cleared away and which is yet to be identified.
 		message := fmt.Sprintf("It did not join within %s: see journalctl -u wherry on it", r.Join)
 		return state{phase: v1alpha1.MachineFailed, message: message, recheckIn: r.Watch}, r.revokeToken(ctx, m)
 	}
@@ -133,9 +141,13 @@ func (r *Reconciler) provide(ctx context.Context, m *v1alpha1.Machine) (state, e
 
 var lost = state{phase: v1alpha1.MachineLost, message: "The provider says that it is gone"}
 
+func (r *Reconciler) nameIsTaken(ctx context.Context, m *v1alpha1.Machine) bool {
+	return r.Get(ctx, client.ObjectKeyFromObject(m), &corev1.Node{}) == nil
+}
+
 // provision goes on until the machine joins, so that a provider can tidy up what its own lag hid from it.
 func (r *Reconciler) provision(ctx context.Context, m *v1alpha1.Machine, maker cloud.Maker, joined bool) (state, error) {
-	if !joined && m.Spec.Role != v1alpha1.RoleNewCluster && r.Get(ctx, client.ObjectKeyFromObject(m), &corev1.Node{}) == nil {
+	if !joined && m.Spec.Role != v1alpha1.RoleNewCluster && r.nameIsTaken(ctx, m) {
 		return state{message: "Another host is the node of that name", recheckIn: r.Watch}, nil
 	}
 	if controllerutil.AddFinalizer(m, finalizer) {
@@ -154,7 +166,9 @@ func (r *Reconciler) provision(ctx context.Context, m *v1alpha1.Machine, maker c
 	switch {
 	case errors.Is(err, cloud.ErrGone):
 		return lost, r.revokeToken(ctx, m)
-	case err != nil:
+	case errors.Is(err, cloud.ErrFailed) && !joined:
+		return state{phase: v1alpha1.MachineFailed, message: err.Error(), recheckIn: r.Watch}, nil
+	case err != nil && !errors.Is(err, cloud.ErrFailed):
 		return state{}, err
 	case m.Spec.Role == v1alpha1.RoleNewCluster && len(instance.Addresses) == 0:
 		return state{}, cloud.Pending("its address")
@@ -165,25 +179,34 @@ func (r *Reconciler) provision(ctx context.Context, m *v1alpha1.Machine, maker c
 	return state{phase: v1alpha1.MachineBooting, recheckIn: r.Watch}, nil
 }
 
+// nodeLabels are those that a machine gives its node.
+func nodeLabels(m *v1alpha1.Machine) labels.Set {
+	if pool := m.Labels[v1alpha1.PoolLabel]; pool != "" {
+		return labels.Merge(m.Spec.Labels, labels.Set{v1alpha1.PoolLabel: pool})
+	}
+	return m.Spec.Labels
+}
+
 // welcome ties a node that has joined to its machine. From then on the node's own controller watches the instance.
 func (r *Reconciler) welcome(ctx context.Context, m *v1alpha1.Machine, own *corev1.Node) (state, error) {
 	if !m.Status.Joined {
 		labelled := own.DeepCopy()
 		labelled.Spec.ProviderID = m.Status.ProviderID
-		for key, value := range m.Spec.Labels {
-			metav1.SetMetaDataLabel(&labelled.ObjectMeta, key, value)
-		}
-		if pool := m.Labels[v1alpha1.PoolLabel]; pool != "" {
-			metav1.SetMetaDataLabel(&labelled.ObjectMeta, v1alpha1.PoolLabel, pool)
-		}
+		labelled.Labels = labels.Merge(own.Labels, nodeLabels(m))
 		if err := r.Patch(ctx, labelled, client.MergeFrom(own)); err != nil {
 			return state{}, err
 		}
 		m.Status.Joined = true
 	}
-	if !cluster.IsReady(own) {
-		// It may need its token still, to finish a join that was cut short.
+	// Until it is ready it may need its token still, to finish a join that was cut short.
+	switch {
+	case cluster.IsReady(own):
+	case m.Status.Phase == v1alpha1.MachineRunning:
 		return state{phase: v1alpha1.MachineRunning, message: "Its node is not ready"}, nil
+	case time.Since(m.Status.Provisioned.Time) > r.Join:
+		return state{phase: v1alpha1.MachineFailed, message: fmt.Sprintf("Its node was not ready within %s: see journalctl -u wherry on it", r.Join)}, nil
+	default:
+		return state{phase: v1alpha1.MachineBooting, message: "Its node is not ready yet", recheckIn: r.Watch}, nil
 	}
 	m.Status.Addresses = slices.DeleteFunc(slices.Clone(own.Status.Addresses), func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeHostName })
 	return state{phase: v1alpha1.MachineRunning, ready: true}, r.revokeToken(ctx, m)

@@ -23,20 +23,27 @@ import (
 	"wherry.dev/wherry/internal/podinfo"
 )
 
-// Holds says what data would be lost with a machine, or nothing. Its node may be gone, and its disks not.
-func Holds(m *v1alpha1.Machine, volumes []corev1.PersistentVolume) string {
-	if m.Spec.Role != v1alpha1.RoleNode && m.Status.Provisioned != nil {
+// Holds says what data would be lost with a machine, or nothing. Its node may be nil, and its disks there still.
+// It can have run, and taken data, before its status says so.
+func Holds(m *v1alpha1.Machine, own *corev1.Node, volumes []corev1.PersistentVolume) string {
+	if m.Status.ProviderID == "" {
+		return ""
+	} else if m.Spec.Role != v1alpha1.RoleNode {
 		return "a server's data"
 	}
-	if !m.Status.Joined {
-		return ""
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: labels.Set{corev1.LabelHostname: m.Name}}}
+	if own != nil {
+		node.Labels = labels.Merge(node.Labels, own.Labels)
+	} else if m.Status.Joined {
+		node.Labels = labels.Merge(node.Labels, nodeLabels(m))
 	}
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: labels.Merge(m.Spec.Labels, labels.Set{corev1.LabelHostname: m.Name})}}
 	for _, volume := range volumes {
-		if affinity := volume.Spec.NodeAffinity; (volume.Spec.Local != nil || volume.Spec.HostPath != nil) && affinity != nil && affinity.Required != nil {
-			if matches, _ := nodeaffinity.NewLazyErrorNodeSelector(affinity.Required).Match(node); matches {
-				return "the volume " + volume.Name
-			}
+		here := volume.Labels[cluster.VolumeNodeLabel] == cluster.VolumeNode(m.Name)
+		if affinity := volume.Spec.NodeAffinity; !here && (volume.Spec.Local != nil || volume.Spec.HostPath != nil) && affinity != nil && affinity.Required != nil {
+			here, _ = nodeaffinity.NewLazyErrorNodeSelector(affinity.Required).Match(node)
+		}
+		if here {
+			return "the volume " + volume.Name
 		}
 	}
 	return ""
@@ -103,7 +110,7 @@ func (r *Reconciler) obstacle(ctx context.Context, m *v1alpha1.Machine, own *cor
 	if err := r.List(ctx, &volumes); err != nil {
 		return "", err
 	}
-	if held := Holds(m, volumes.Items); held != "" && m.Annotations[v1alpha1.DeleteDataAnnotation] != "true" {
+	if held := Holds(m, own, volumes.Items); held != "" && m.Annotations[v1alpha1.DeleteDataAnnotation] != "true" {
 		return fmt.Sprintf("It holds %s. To delete that too: kubectl annotate machine %s %s=true", held, m.Name, v1alpha1.DeleteDataAnnotation), nil
 	}
 	return "", nil

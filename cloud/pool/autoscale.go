@@ -14,28 +14,22 @@ import (
 	"wherry.dev/wherry/apis/v1alpha1"
 )
 
-// demand is what an autoscaling pool knows of its pods.
-type demand struct {
-	// needed is how many more nodes the pods that fit nowhere would take.
-	needed int
-	// idle counts the nodes that have been empty for long enough.
-	idle int
-}
-
-// resize returns a pool's replicas. It waits for the last change to finish, since only then does it show what that did.
-func resize(replicas int, bounds v1alpha1.Autoscale, members []member, d demand) int {
-	live := count(members, member.live)
-	settled := live == replicas && count(members, func(m member) bool { return m.live() && m.booting }) == 0
+// resize returns a pool's replicas, given how many more nodes the pods that fit nowhere would take. It grows only
+// once the last change has finished, since only then does it show what that did.
+func resize(replicas int, bounds v1alpha1.Autoscale, members []member, needed int) int {
+	replicas = max(replicas, count(members, func(m member) bool { return m.live() && m.holds != "" }))
+	idle := count(members, func(m member) bool { return m.idle })
 	empty := count(members, func(m member) bool { return m.live() && m.ready && !m.cordoned && m.tenants == 0 })
 	switch {
-	case !settled:
-	case d.needed > 0 && empty == 0:
-		replicas += d.needed
-	case d.needed > 0:
-		// The pods refuse an empty node, and would refuse another. That one stays, or the pool would grow again.
-		replicas -= min(d.idle, empty-1)
+	case count(members, member.live) != replicas:
+	case needed == 0:
+		replicas -= idle
+	case slices.ContainsFunc(members, func(m member) bool { return m.live() && m.booting }):
+	case empty == 0:
+		replicas += needed
 	default:
-		replicas -= d.idle
+		// The pods refuse an empty node, and would refuse another. That one stays, or the pool would grow again.
+		replicas -= min(idle, empty-1)
 	}
 	return min(max(replicas, int(bounds.Min)), int(bounds.Max))
 }
@@ -47,12 +41,11 @@ func isUnschedulable(pod *corev1.Pod) bool {
 }
 
 // blankNode is what a new node of a pool would be like. Without one to go by, its size is unknown.
-func blankNode(pool *v1alpha1.MachinePool, nodes []corev1.Node) *corev1.Node {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{corev1.LabelOSStable: "linux", v1alpha1.PoolLabel: pool.Name}}}
-	if i := slices.IndexFunc(nodes, func(n corev1.Node) bool {
-		return n.Labels[v1alpha1.PoolLabel] == pool.Name && len(n.Status.Allocatable) > 0
-	}); i >= 0 {
-		node.Labels, node.Status.Allocatable = maps.Clone(nodes[i].Labels), nodes[i].Status.Allocatable
+func blankNode(pool *v1alpha1.MachinePool, sample *corev1.Node) *corev1.Node {
+	// One without a name would match the pods that ask for a node by its name, as those of DaemonSets do.
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "-", Labels: map[string]string{corev1.LabelOSStable: "linux", v1alpha1.PoolLabel: pool.Name}}}
+	if sample != nil {
+		node.Labels, node.Status.Allocatable = maps.Clone(sample.Labels), sample.Status.Allocatable
 		delete(node.Labels, corev1.LabelHostname)
 	}
 	node.Labels = labels.Merge(node.Labels, pool.Spec.Template.Labels)
@@ -100,16 +93,16 @@ func nodesFor(pods []*corev1.Pod, blank *corev1.Node) int {
 
 // waitingFor returns the unschedulable pods that are a pool's to grow for. Each is that of the first pool that it
 // fits and that can grow, so that two pools do not both grow for one.
-func waitingFor(pool *v1alpha1.MachinePool, pools []v1alpha1.MachinePool, nodes []corev1.Node, pods []corev1.Pod) (waiting []*corev1.Pod) {
+func waitingFor(pool *v1alpha1.MachinePool, pools []v1alpha1.MachinePool, blank func(*v1alpha1.MachinePool) *corev1.Node, pods []corev1.Pod) (waiting []*corev1.Pod) {
 	var earlier []*corev1.Node
 	for i := range pools {
 		other := &pools[i]
 		// One that has just reached its limit may be starting the node for this very pod.
 		if other.Name < pool.Name && other.Spec.Autoscale != nil && (other.Spec.Replicas < other.Spec.Autoscale.Max || other.Status.ReadyReplicas < other.Spec.Replicas) {
-			earlier = append(earlier, blankNode(other, nodes))
+			earlier = append(earlier, blank(other))
 		}
 	}
-	own := blankNode(pool, nodes)
+	own := blank(pool)
 	for i := range pods {
 		pod := &pods[i]
 		if isUnschedulable(pod) && fits(pod, own) && !slices.ContainsFunc(earlier, func(node *corev1.Node) bool { return fits(pod, node) }) {

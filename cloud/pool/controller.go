@@ -38,11 +38,20 @@ type Reconciler struct {
 
 	// emptySince holds, for each pool, when its machines were first seen empty. A restart only delays shrinking.
 	emptySince map[types.UID]map[string]time.Time
+	// samples holds a node of each pool, also once it has none. Else a pool would grow again and again for a pod
+	// that its nodes have proved too small for.
+	samples map[types.UID]sample
+}
+
+// A sample is a node, and the template that it was made from.
+type sample struct {
+	template v1alpha1.MachineSpec
+	node     *corev1.Node
 }
 
 // SetupWithManager adds the controller, with one worker.
 func (r *Reconciler) SetupWithManager(m ctrl.Manager) error {
-	r.emptySince = map[types.UID]map[string]time.Time{}
+	r.emptySince, r.samples = map[types.UID]map[string]time.Time{}, map[types.UID]sample{}
 	everyPool := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
 		var pools v1alpha1.MachinePoolList
 		_ = m.GetCache().List(ctx, &pools) // The next periodic pass makes up for it.
@@ -99,36 +108,47 @@ func (r *Reconciler) members(pool *v1alpha1.MachinePool, w *world) (members []me
 		if !metav1.IsControlledBy(m, pool) {
 			continue
 		}
-		ready := meta.FindStatusCondition(m.Status.Conditions, v1alpha1.ReadyCondition)
 		next := member{
 			name: m.Name, current: equality.Semantic.DeepEqual(m.Spec, pool.Spec.Template), deleting: m.DeletionTimestamp != nil,
-			broken: m.Status.Phase == v1alpha1.MachineLost || m.Status.Phase == v1alpha1.MachineFailed,
-			holds:  machine.Holds(m, w.volumes.Items), tenants: len(machine.Tenants(w.pods.Items, m.Name)),
+			broken:  m.Status.Phase == v1alpha1.MachineLost || m.Status.Phase == v1alpha1.MachineFailed,
+			booting: m.Status.Phase != v1alpha1.MachineRunning, tenants: len(machine.Tenants(w.pods.Items, m.Name)),
 		}
+		var node *corev1.Node
 		if i := slices.IndexFunc(w.nodes.Items, func(n corev1.Node) bool { return n.Name == m.Name }); i >= 0 && m.Status.Joined {
-			next.ready, next.cordoned = cluster.IsReady(&w.nodes.Items[i]), w.nodes.Items[i].Spec.Unschedulable
+			node = &w.nodes.Items[i]
+			if next.ready, next.cordoned = cluster.IsReady(node), node.Spec.Unschedulable; next.current && next.ready {
+				r.samples[pool.UID] = sample{m.Spec, node}
+			}
 		}
-		next.booting = !m.Status.Joined || ready == nil || time.Since(ready.LastTransitionTime.Time) < 2*r.Poll
+		next.holds = machine.Holds(m, node, w.volumes.Items)
+		if ready := meta.FindStatusCondition(m.Status.Conditions, v1alpha1.ReadyCondition); ready != nil {
+			next.booting, next.trouble = next.booting || time.Since(ready.LastTransitionTime.Time) < 2*r.Poll, ready.Message
+		}
 		members = append(members, next)
 	}
 	return members
 }
 
+func (r *Reconciler) blank(pool *v1alpha1.MachinePool) *corev1.Node {
+	if known := r.samples[pool.UID]; equality.Semantic.DeepEqual(known.template, pool.Spec.Template) {
+		return blankNode(pool, known.node)
+	}
+	return blankNode(pool, nil)
+}
+
 func (r *Reconciler) autoscale(ctx context.Context, pool *v1alpha1.MachinePool, w *world, members []member) error {
-	d := demand{needed: nodesFor(waitingFor(pool, w.pools.Items, w.nodes.Items, w.pods.Items), blankNode(pool, w.nodes.Items))}
+	needed := nodesFor(waitingFor(pool, w.pools.Items, r.blank, w.pods.Items), r.blank(pool))
 	empty := map[string]time.Time{}
-	for _, m := range members {
+	for i, m := range members {
 		if m.live() && m.ready && m.tenants == 0 && m.holds == "" {
 			if empty[m.name] = r.emptySince[pool.UID][m.name]; empty[m.name].IsZero() {
 				empty[m.name] = time.Now()
 			}
-			if time.Since(empty[m.name]) >= time.Duration(pool.Spec.Autoscale.EmptySeconds)*time.Second {
-				d.idle++
-			}
+			members[i].idle = time.Since(empty[m.name]) >= time.Duration(pool.Spec.Autoscale.EmptySeconds)*time.Second
 		}
 	}
 	r.emptySince[pool.UID] = empty
-	replicas := int32(resize(int(pool.Spec.Replicas), *pool.Spec.Autoscale, members, d))
+	replicas := int32(resize(int(pool.Spec.Replicas), *pool.Spec.Autoscale, members, needed))
 	if replicas == pool.Spec.Replicas {
 		return nil
 	}
@@ -194,6 +214,10 @@ func (r *Reconciler) report(ctx context.Context, pool *v1alpha1.MachinePool, mem
 		ready.Status, ready.Reason = metav1.ConditionTrue, "AsDesired"
 	case len(kept) > 0:
 		ready.Reason = "HoldsData"
+	default:
+		if i := slices.IndexFunc(members, func(m member) bool { return m.trouble != "" }); i >= 0 {
+			ready.Message = members[i].name + ": " + members[i].trouble
+		}
 	}
 	if meta.SetStatusCondition(&s.Conditions, ready); equality.Semantic.DeepEqual(before, s) {
 		return nil

@@ -13,12 +13,16 @@ type member struct {
 	// booting says that it has not been ready yet, or not for long enough to have been given pods.
 	booting  bool
 	cordoned bool
+	// idle says that it has been empty for long enough.
+	idle bool
 	// broken is lost or failed.
 	broken, deleting bool
 	// holds names data that would be lost with it.
 	holds string
 	// tenants counts its pods, other than those of DaemonSets.
 	tenants int
+	// trouble is what it says of itself while it is not ready.
+	trouble string
 }
 
 func (m member) live() bool { return !m.broken && !m.deleting }
@@ -49,13 +53,16 @@ func decide(replicas int, members []member) (p plan) {
 	live := count(members, member.live)
 	ready := count(members, func(m member) bool { return m.live() && m.ready })
 	outdated := count(members, func(m member) bool { return m.live() && !m.current && m.holds == "" })
-	draining := count(members, func(m member) bool { return m.deleting && m.ready })
+	draining := count(members, func(m member) bool { return m.deleting && m.ready && m.holds == "" })
 	if p.Create = max(replicas-live, 0); outdated > 0 && live == replicas && draining == 0 {
 		p.Create = 1
 	}
+	// Machines that fail faster than they can be removed must not pile up.
+	wrecks := count(members, func(m member) bool { return !m.live() && !m.ready && m.holds == "" })
+	p.Create = min(p.Create, max(2*replicas+1-live-wrecks, 0))
 	for _, m := range slices.SortedFunc(slices.Values(members), func(a, b member) int {
-		return cmp.Or(before(!a.ready, !b.ready), before(a.tenants == 0, b.tenants == 0), before(!a.current, !b.current),
-			cmp.Compare(a.tenants, b.tenants), cmp.Compare(b.name, a.name))
+		return cmp.Or(before(!a.ready, !b.ready), before(a.idle, b.idle), before(a.tenants == 0, b.tenants == 0),
+			before(!a.current, !b.current), cmp.Compare(a.tenants, b.tenants), cmp.Compare(b.name, a.name))
 	}) {
 		// One beyond the replicas is the replacement of an outdated one.
 		keep := replicas

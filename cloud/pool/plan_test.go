@@ -59,24 +59,58 @@ func TestAnyPoolSettlesWithoutLosingCapacityOrData(t *testing.T) {
 	})
 }
 
-func TestResize(t *testing.T) {
-	busy, empty, booting := member{ready: true, tenants: 1}, member{ready: true}, member{booting: true}
+func TestDecide(t *testing.T) {
+	busy, wreck := member{name: "busy", current: true, ready: true, tenants: 1}, member{deleting: true}
 	for name, tc := range map[string]struct {
-		members []member
-		demand  demand
-		want    int
+		replicas int
+		members  []member
+		want     string
 	}{
-		"grows for pods":                      {[]member{busy}, demand{needed: 2}, 3},
-		"not beyond its bound":                {[]member{busy}, demand{needed: 9}, 4},
-		"not while one boots":                 {[]member{busy, booting}, demand{needed: 1}, 2},
-		"not for pods that refuse a node":     {[]member{busy, empty}, demand{needed: 1, idle: 1}, 2},
-		"shrinks by the idle":                 {[]member{busy, empty, empty}, demand{idle: 1}, 2},
-		"not below its bound":                 {[]member{empty, empty}, demand{idle: 2}, 1},
-		"rises to its bound with no pressure": {nil, demand{}, 1},
+		"the idle one goes, and not one that has just emptied": {
+			1, []member{{name: "a", current: true, ready: true, idle: true}, {name: "b", current: true, ready: true}}, "{0 [a]}",
+		},
+		"one that stays for its data does not stop a rollout": {1, []member{{ready: true}, {ready: true, deleting: true, holds: "data"}}, "{1 []}"},
+		"one that is going is replaced at once":               {2, []member{busy, wreck}, "{1 []}"},
+		"those that will not go do not pile up":               {2, []member{busy, wreck, wreck, wreck, wreck}, "{0 []}"},
 	} {
-		if got := resize(len(tc.members), v1alpha1.Autoscale{Min: 1, Max: 4}, tc.members, tc.demand); got != tc.want {
+		if got := fmt.Sprint(decide(tc.replicas, tc.members)); got != tc.want {
+			t.Errorf("%s: got %s, want %s", name, got, tc.want)
+		}
+	}
+}
+
+func TestResize(t *testing.T) {
+	busy, empty, idle, booting := member{ready: true, tenants: 1}, member{ready: true}, member{ready: true, idle: true}, member{booting: true}
+	holding := member{ready: true, tenants: 1, holds: "data"}
+	for name, tc := range map[string]struct {
+		members                []member
+		replicas, needed, want int
+	}{
+		"grows for pods":                       {[]member{busy}, 1, 2, 3},
+		"not beyond its bound":                 {[]member{busy}, 1, 9, 4},
+		"not while one boots":                  {[]member{busy, booting}, 2, 1, 2},
+		"not for pods that refuse a node":      {[]member{busy, idle}, 2, 1, 2},
+		"also if more hold data than it wants": {[]member{holding, holding}, 1, 1, 3},
+		"shrinks by the idle":                  {[]member{busy, idle, empty}, 3, 0, 2},
+		"also while one cannot be made":        {[]member{busy, idle, booting}, 3, 0, 2},
+		"not twice for one that has yet to go": {[]member{busy, busy, idle}, 2, 0, 2},
+		"not below its bound":                  {[]member{idle, idle}, 2, 0, 1},
+		"rises to its bound with no pressure":  {nil, 0, 0, 1},
+	} {
+		if got := resize(tc.replicas, v1alpha1.Autoscale{Min: 1, Max: 4}, tc.members, tc.needed); got != tc.want {
 			t.Errorf("%s: got %d, want %d", name, got, tc.want)
 		}
+	}
+}
+
+func TestAPodForOneNodeFitsNoNewOne(t *testing.T) {
+	pod := &corev1.Pod{Spec: corev1.PodSpec{Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+			MatchFields: []corev1.NodeSelectorRequirement{{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{"full"}}},
+		}}},
+	}}}}
+	if fits(pod, blankNode(&v1alpha1.MachinePool{}, nil)) {
+		t.Error("a pool would grow for it")
 	}
 }
 
