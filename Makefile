@@ -21,7 +21,7 @@ ACCEL ?= tcg
 FAULTS ?= 200
 SEED ?= 1
 
-.PHONY: help build wherry run test test-unit test-e2e test-soak test-vm chaos release generate verify lint tools bench compat
+.PHONY: help build wherry run test test-unit test-e2e test-soak test-vm chaos release generate verify lint tools bench bench-scale compat
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -63,9 +63,13 @@ test-vm: ## Test in Debian guests under QEMU what lab hosts cannot: the .deb, an
 release: ## Build static binaries, .deb and .rpm packages, and checksums in bin/release.
 	LDFLAGS='$(LDFLAGS)' hack/release $(ARCHES)
 
-bench: wherry ## Measure Wherry and upstream Kubernetes side by side.
-	hack/install lab upstream
+bench: wherry ## Measure Wherry and upstream Kubernetes side by side, and draw docs/performance.svg.
+	hack/install lab clients upstream
 	go run -exec hack/as-root ./test/bench
+
+bench-scale: wherry ## Measure Wherry with 50 and with 500 simulated nodes.
+	hack/install lab
+	go run -exec hack/as-root ./test/bench -scale
 
 compat: ## Compare verdicts and stored objects with upstream's, for CORPUS and for generated objects.
 	hack/install lab upstream

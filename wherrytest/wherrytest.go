@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
@@ -25,6 +26,7 @@ import (
 	"wherry.dev/wherry/controlplane"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/datadir"
+	"wherry.dev/wherry/internal/simnode"
 )
 
 // Network is the addressing of every test cluster. Nothing is ever sent to these ranges.
@@ -148,11 +150,16 @@ func (c *Cluster) start(ctx context.Context, s settings) (err error) {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	c.stopNodes = stop
 	for i := range s.nodes {
-		n, err := c.registerNode(ctx, fmt.Sprintf("node-%d", i+1), i)
+		name := fmt.Sprintf("node-%d", i+1)
+		config, err := c.ConfigFor(cluster.NodeUserPrefix+name, user.NodesGroup)
+		if err != nil {
+			return err
+		}
+		n, err := simnode.Register(ctx, config, name, i, Network.PodCIDR)
 		if err != nil {
 			return fmt.Errorf("adding a simulated node: %w", err)
 		}
-		c.nodes.Go(func() { n.run(running) })
+		c.nodes.Go(func() { n.Run(running) })
 	}
 	// These come last, since nothing serves them yet.
 	return c.installWebhooks(ctx, s)

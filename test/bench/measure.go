@@ -56,7 +56,12 @@ func measure(ctx context.Context, host *lab.Host, system system) (f figures, err
 	if err != nil {
 		return f, err
 	}
-	f.idle = after.memory
+	if f.idle = after.memory; system.nodePrograms != nil {
+		node, err := survey(host, system.nodePrograms)
+		if f.agent = node.memory; err != nil {
+			return f, err
+		}
+	}
 	f.idleCPU = (after.cpu - before.cpu).Seconds() / idleWindow.Seconds()
 	f.idleWrites = float64(after.written-before.written) * float64(24*time.Hour/idleWindow)
 

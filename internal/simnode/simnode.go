@@ -1,4 +1,5 @@
-package wherrytest
+// Package simnode stands in for the agents of nodes that do not exist, for tests and benchmarks.
+package simnode
 
 import (
 	"context"
@@ -17,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
@@ -26,8 +27,8 @@ import (
 	"wherry.dev/wherry/internal/podinfo"
 )
 
-// A node stands in for an agent. It has a node's identity, and uses the API as one does.
-type node struct {
+// A Node uses the API as an agent does: it watches its pods, says that they run, and sends heartbeats.
+type Node struct {
 	name   string
 	client kubernetes.Interface
 	hostIP netip.Addr
@@ -42,18 +43,16 @@ func offset(addr netip.Addr, n int) netip.Addr {
 	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, binary.BigEndian.Uint32(bytes[:])+uint32(n))))
 }
 
-func (c *Cluster) registerNode(ctx context.Context, name string, index int) (*node, error) {
-	config, err := c.ConfigFor(cluster.NodeUserPrefix+name, user.NodesGroup)
-	if err != nil {
-		return nil, err
-	}
+// Register makes a Node with the identity in config. Its number gives it an address, and a part of the range for pods.
+func Register(ctx context.Context, config *rest.Config, name string, index int, pods netip.Prefix) (*Node, error) {
+	config = rest.CopyConfig(config)
 	config.ContentType = runtime.ContentTypeProtobuf
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
 	}
-	first := offset(Network.PodCIDR.Addr(), index<<(32-cluster.NodeCIDRBits))
-	n := &node{
+	first := offset(pods.Addr(), index<<(32-cluster.NodeCIDRBits))
+	n := &Node{
 		name: name, client: client, podRange: netip.PrefixFrom(first, cluster.NodeCIDRBits), lastIP: first,
 		hostIP: offset(netip.MustParseAddr("198.18.0.1"), index),
 	}
@@ -77,7 +76,8 @@ func (c *Cluster) registerNode(ctx context.Context, name string, index int) (*no
 	return n, err
 }
 
-func (n *node) run(ctx context.Context) {
+// Run works until ctx ends.
+func (n *Node) Run(ctx context.Context) {
 	var heartbeats sync.WaitGroup
 	defer heartbeats.Wait()
 	heartbeats.Go(func() {
@@ -93,13 +93,13 @@ func (n *node) run(ctx context.Context) {
 }
 
 // report ignores the errors that mean a newer event is on its way.
-func (n *node) report(ctx context.Context, err error) {
+func (n *Node) report(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 		klog.FromContext(ctx).Error(err, "A simulated node cannot write", "node", n.name)
 	}
 }
 
-func (n *node) renewLease(ctx context.Context) error {
+func (n *Node) renewLease(ctx context.Context) error {
 	leases := n.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	spec := coordinationv1.LeaseSpec{HolderIdentity: &n.name, LeaseDurationSeconds: new(int32(cluster.HeartbeatTimeout / time.Second)), RenewTime: new(metav1.NowMicro())}
 	lease, err := leases.Get(ctx, n.name, metav1.GetOptions{})
@@ -113,7 +113,7 @@ func (n *node) renewLease(ctx context.Context) error {
 }
 
 // syncPod starts a pod once. Afterwards its status is the test's to change.
-func (n *node) syncPod(ctx context.Context, pod *corev1.Pod) error {
+func (n *Node) syncPod(ctx context.Context, pod *corev1.Pod) error {
 	pods := n.client.CoreV1().Pods(pod.Namespace)
 	pod = pod.DeepCopy()
 	ended := podinfo.Ended(pod)
@@ -132,7 +132,7 @@ func (n *node) syncPod(ctx context.Context, pod *corev1.Pod) error {
 	return err
 }
 
-func (n *node) start(pod *corev1.Pod) {
+func (n *Node) start(pod *corev1.Pod) {
 	if n.lastIP = n.lastIP.Next(); !n.podRange.Contains(n.lastIP) {
 		n.lastIP = n.podRange.Addr().Next()
 	}
