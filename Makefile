@@ -49,7 +49,7 @@ test-soak: wherry ## Run the long tests, such as 500 pods under random kills. Ta
 	hack/install lab clients
 	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -tags soak -count=1 -timeout=40m -v -run 'ChurnWithKills|ByTheHundred|SendsNoEvents' ./test/e2e
 
-chaos: wherry ## Fail three servers under load, FAULTS times, and check that nothing is lost. Takes about 20 minutes.
+chaos: wherry ## Fail three servers under load, FAULTS times, and check that nothing is lost. Takes about 16 minutes.
 	hack/install lab clients
 	WHERRY_BINARY=$(CURDIR)/bin/wherry $(TEST) -count=1 -timeout=0 -v -run Chaos ./test/e2e -args -faults=$(FAULTS) -seed=$(SEED)
 
