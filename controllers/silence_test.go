@@ -15,8 +15,8 @@ import (
 	"wherry.dev/wherry/controllers/internal/podtest"
 	"wherry.dev/wherry/controllers/namespace"
 	"wherry.dev/wherry/controllers/node"
-	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/controllers/podgc"
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/wherrytest"
 )
 
