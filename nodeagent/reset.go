@@ -71,19 +71,37 @@ func FindRemains(ctx context.Context, dir string) (*Remains, error) {
 // Close drops the connection to Docker.
 func (r *Remains) Close() error { return r.engine.Close() }
 
-// Remove can be repeated if it is cut short. It returns what it has left on purpose, other than the data of volumes.
-func (r *Remains) Remove(ctx context.Context) (left []string, err error) {
-	var uids []types.UID
+func (r *Remains) removeContainers(ctx context.Context) error {
 	var removing errgroup.Group
 	for _, c := range r.Containers {
-		uids = append(uids, c.PodUID)
 		removing.Go(func() error {
 			_ = r.engine.Stop(ctx, c.ID, resetGrace) // Removing kills what is left.
 			return r.engine.Remove(ctx, c.ID)
 		})
 	}
-	if err := removing.Wait(); err != nil {
+	return removing.Wait()
+}
+
+// RemoveContainers removes only the containers of the stopped agent that has a folder, if one ever ran there.
+func RemoveContainers(ctx context.Context, dir string) error {
+	if _, err := os.Stat(filepath.Join(dir, identityFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	r, err := FindRemains(ctx, dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(r.removeContainers(ctx), r.Close())
+}
+
+// Remove can be repeated if it is cut short. It returns what it has left on purpose, other than the data of volumes.
+func (r *Remains) Remove(ctx context.Context) (left []string, err error) {
+	if err := r.removeContainers(ctx); err != nil {
 		return nil, fmt.Errorf("removing containers: %w", err)
+	}
+	var uids []types.UID
+	for _, c := range r.Containers {
+		uids = append(uids, c.PodUID)
 	}
 	if err := pods.RemoveFiles(filepath.Join(r.dir, podsDir), logDir, uids); err != nil {
 		return nil, fmt.Errorf("removing the files of pods: %w", err)

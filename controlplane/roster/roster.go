@@ -5,14 +5,10 @@
 package roster
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -20,8 +16,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/klog/v2"
 
-	"wherry.dev/wherry/apiserver/store"
-	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/wake"
 )
 
@@ -39,43 +33,6 @@ const (
 
 // ErrRemoved means that this server has been struck off.
 var ErrRemoved = errors.New("this server was struck off")
-
-// A Record is what is stored about a server.
-type Record struct {
-	ID   string         `json:"id"`
-	Name string         `json:"name"`
-	API  netip.AddrPort `json:"api"`
-	// Peer is where its member of the embedded store listens.
-	Peer netip.AddrPort `json:"peer"`
-	// Removed keeps a server that was down at its removal from entering again.
-	Removed bool `json:"removed,omitempty"`
-}
-
-// A Server is a Record with its present state.
-type Server struct {
-	Record
-	Up    bool `json:"up"`
-	Leads bool `json:"leads"`
-}
-
-// A View is the roster at one moment.
-type View struct {
-	// Servers are in the order of their names.
-	Servers []Server
-	// Term is set while this server leads.
-	Term store.Fence
-	// Stale is closed once there is a newer view.
-	Stale <-chan struct{}
-}
-
-// Addresses is what the rest of the cluster needs to know.
-func (v View) Addresses() []cluster.Server {
-	var servers []cluster.Server
-	for _, s := range v.Servers {
-		servers = append(servers, cluster.Server{ID: s.ID, API: s.API, Up: s.Up})
-	}
-	return servers
-}
 
 // A Roster is one server's part in it.
 type Roster struct {
@@ -193,41 +150,6 @@ func (r *Roster) Current(ctx context.Context) (View, error) {
 		return View{}, err
 	}
 	return r.parse(response)
-}
-
-func (r *Roster) parse(response *clientv3.GetResponse) (view View, _ error) {
-	since := map[string]int64{}
-	for _, kv := range response.Kvs {
-		var record Record
-		if id, ok := strings.CutPrefix(string(kv.Key), upPrefix); ok {
-			since[id] = kv.CreateRevision
-		} else if err := json.Unmarshal(kv.Value, &record); err != nil {
-			return view, fmt.Errorf("reading %s: %w", kv.Key, err)
-		} else if !record.Removed {
-			view.Servers = append(view.Servers, Server{Record: record})
-		} else if record.ID == r.self.ID {
-			return view, ErrRemoved
-		}
-	}
-	slices.SortFunc(view.Servers, func(a, b Server) int { return cmp.Compare(a.Name, b.Name) })
-	var leader *Server
-	for i := range view.Servers {
-		s := &view.Servers[i]
-		if _, s.Up = since[s.ID]; s.Up && (leader == nil || since[s.ID] < since[leader.ID]) {
-			leader = s
-		}
-	}
-	if leader != nil {
-		if leader.Leads = true; leader.ID == r.self.ID {
-			view.Term = Term(leader.ID, since[leader.ID])
-		}
-	}
-	return view, nil
-}
-
-// Term is the fence of a server whose key was created at a revision.
-func Term(id string, created int64) store.Fence {
-	return store.Fence{Key: upPrefix + id, Created: created}
 }
 
 // read brings the view up to date. It returns the view's revision, and whether this server is up in it.
