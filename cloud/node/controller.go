@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -55,7 +56,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, node *corev1.Node) (ctrl.Res
 		return ctrl.Result{}, nil
 	case errors.Is(err, cloud.ErrGone):
 		ctrl.LoggerFrom(ctx).Info("Deleting a Node whose machine is gone", "providerID", node.Spec.ProviderID)
-		return ctrl.Result{}, client.IgnoreNotFound(r.Delete(ctx, node, client.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion}))
+		return r.afterWrite(r.Delete(ctx, node, client.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion}))
 	case err != nil:
 		return ctrl.Result{}, fmt.Errorf("cannot tell what has become of the node's machine: %w", err)
 	case instance.ProviderID == "":
@@ -63,10 +64,18 @@ func (r *Reconciler) Reconcile(ctx context.Context, node *corev1.Node) (ctrl.Res
 		return ctrl.Result{RequeueAfter: 20 * r.Watch}, nil
 	default:
 		if err := r.describe(ctx, node, instance); err != nil || ready {
-			return ctrl.Result{}, client.IgnoreNotFound(err)
+			return r.afterWrite(err)
 		}
 		return ctrl.Result{RequeueAfter: r.Watch}, nil
 	}
+}
+
+// afterWrite takes a lost race for no fault, since others write to a Node too.
+func (r *Reconciler) afterWrite(err error) (ctrl.Result, error) {
+	if apierrors.IsConflict(err) {
+		return ctrl.Result{RequeueAfter: r.Poll}, nil
+	}
+	return ctrl.Result{}, client.IgnoreNotFound(err)
 }
 
 // find returns the zero Instance for a node that is no provider's.

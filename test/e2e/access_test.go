@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -22,15 +23,16 @@ func TestEachCallerAgainstEachPort(t *testing.T) {
 	var listening []string
 	for line := range strings.Lines(c.run(t, "ss", "--no-header", "--listening", "--numeric", "--processes", "--tcp", "--udp", "--unix")) {
 		if strings.Contains(line, `"wherry"`) {
-			listening = append(listening, strings.Fields(line)[4])
+			listening = append(listening, path.Base(strings.Fields(line)[4]))
 		}
 	}
 	agent := net.JoinHostPort(c.Addr().String(), "10250")
 	dns := n.kubectl("get", "--namespace=kube-system", "service/kube-dns", "-o", "jsonpath={.spec.clusterIP}")
 	others := slices.DeleteFunc(listening, func(address string) bool { return strings.HasPrefix(address, dns+":") })
-	if diff := cmp.Diff([]string{"*:6443", agent}, slices.Sorted(slices.Values(others))); diff != "" {
+	if diff := cmp.Diff([]string{"*:6443", agent, "control.sock"}, slices.Sorted(slices.Values(others))); diff != "" {
 		t.Errorf("listeners besides DNS (-want +got):\n%s", diff)
 	}
+	must(t, expect(c.run(t, "stat", "--printf=%a %U ", "/var/lib/wherry", "/var/lib/wherry/control.sock"), "700 root 600 root ", nil))
 
 	token := func(role string) *rest.Config {
 		if role != "default" {
