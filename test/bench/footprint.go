@@ -48,7 +48,7 @@ func measureFootprints(ctx context.Context, binary string) (f footprints, err er
 	}
 
 	// With one file, the two hosts would share its pages and each be charged half.
-	own := filepath.Join("/var/lib", filepath.Base(binary))
+	own := filepath.Join("/var/lib/home", filepath.Base(binary))
 	token, err := server.Run(ctx, binary, "token", "create")
 	if _, copyErr := node.Run(ctx, "cp", binary, own); errors.Join(err, copyErr) != nil {
 		return f, errors.Join(err, copyErr)
