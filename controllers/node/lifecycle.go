@@ -37,6 +37,17 @@ type silence struct {
 	noticed, nextProbe time.Time
 	// lost is set once the grace period is over, and dead while the host answers no probe.
 	lost, dead bool
+	// widespread is set while most nodes share its trouble.
+	widespread bool
+}
+
+// setWidespread gives a node its time afresh when a general outage ends. Nodes do not all return in one instant,
+// and what a probe found during the outage says nothing about the one that is a moment behind.
+func (s *silence) setWidespread(widespread bool, now time.Time) {
+	if s.widespread && !widespread {
+		s.dead, s.nextProbe = false, now.Add(cluster.HeartbeatTimeout)
+	}
+	s.widespread = widespread
 }
 
 type lifecycle struct {
@@ -110,6 +121,9 @@ func (l *lifecycle) pass(ctx context.Context, _ struct{}) (recheckIn time.Durati
 	return recheckIn, control.Each(nodes, func(node *corev1.Node) error {
 		since, troubled := troubles[node.UID]
 		mayEvict := troubled && !isWidespread(since, troubles, len(nodes))
+		if s := silences[node.UID]; s != nil {
+			s.setWidespread(!mayEvict, now)
+		}
 		return client.IgnoreNotFound(l.update(ctx, node, ptr.Deref(silences[node.UID], silence{}), mayEvict, now))
 	})
 }

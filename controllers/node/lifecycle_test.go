@@ -30,3 +30,14 @@ func TestOnlyNodesLostTogetherStopEviction(t *testing.T) {
 		}
 	}
 }
+
+func TestANodeIsProbedAfreshWhenAGeneralOutageEnds(t *testing.T) {
+	now, s := time.Now(), silence{dead: true}
+	if s.setWidespread(false, now); !s.dead {
+		t.Error("a node that died alone is no longer dead")
+	}
+	s.setWidespread(true, now)
+	if s.setWidespread(false, now); s.dead || !s.nextProbe.After(now) {
+		t.Errorf("after the outage it is %+v", s)
+	}
+}
