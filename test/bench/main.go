@@ -65,12 +65,15 @@ func wherrySystem(binary string, flags ...string) system {
 func main() {
 	binary := flag.String("wherry", "bin/wherry", "the binary to measure")
 	scale := flag.Bool("scale", false, "measure Wherry with hundreds of simulated nodes instead")
+	endpoints := flag.Bool("endpoints", false, "measure how soon an endpoint's change reaches the kernel instead")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	run := compare
 	if *scale {
 		run = reportScale
+	} else if *endpoints {
+		run = reportEndpoints
 	}
 	if err := run(ctx, *binary); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)

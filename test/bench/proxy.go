@@ -1,0 +1,178 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"wherry.dev/wherry/test/lab"
+)
+
+const (
+	endpointChanges = 101
+	// changePause keeps one change from sharing a transaction with the last.
+	changePause = 100 * time.Millisecond
+	// kernelPatience bounds the wait for one change.
+	kernelPatience = time.Minute
+)
+
+type endpointFigures struct {
+	// load runs from the first Service's creation until the kernel has them all.
+	load time.Duration
+	// median and worst run from just before the write to the API until the kernel announces the endpoint.
+	median, worst time.Duration
+	// cpu is what the server and agent together spend on one change, in the kernel too.
+	cpu  time.Duration
+	held memory
+}
+
+func reportEndpoints(ctx context.Context, binary string) error {
+	binary, err := filepath.Abs(binary)
+	if err != nil {
+		return err
+	}
+	fmt.Println("| Services | All created and in the kernel | One endpoint change, median | At worst | CPU for one change | Memory |")
+	fmt.Println("|---|---|---|---|---|---|")
+	for _, services := range []int{200, 2000} {
+		f, err := onFreshHost(ctx, wherrySystem(binary), func(ctx context.Context, host *lab.Host, s system) (endpointFigures, error) {
+			return measureEndpointChange(ctx, host, s, services)
+		})
+		if err != nil {
+			return fmt.Errorf("with %d Services: %w", services, err)
+		}
+		fmt.Printf("| %d | %.1f s | %.1f ms | %.1f ms | %.1f ms | %d MiB |\n",
+			services, f.load.Seconds(), 1e3*f.median.Seconds(), 1e3*f.worst.Seconds(), 1e3*f.cpu.Seconds(), f.held.total>>20)
+	}
+	return nil
+}
+
+// measureEndpointChange makes Services with five endpoints each, and then replaces one endpoint at a time.
+func measureEndpointChange(ctx context.Context, host *lab.Host, system system, services int) (f endpointFigures, err error) {
+	s := &session{host: host}
+	if _, err := s.connect(ctx, system); err != nil {
+		return f, err
+	}
+	if err := s.firstPod(ctx); err != nil {
+		return f, fmt.Errorf("first pod: %w", err)
+	}
+	began := time.Now()
+	endpointSlices := make([]*discoveryv1.EndpointSlice, services)
+	var clients errgroup.Group
+	clients.SetLimit(8)
+	for i := range services {
+		clients.Go(func() (err error) {
+			endpointSlices[i], err = s.createBackedService(ctx, i)
+			return err
+		})
+	}
+	if err := clients.Wait(); err != nil {
+		return f, err
+	}
+	rules, err := watchRules(host)
+	if err != nil {
+		return f, err
+	}
+	defer rules.Close()
+	change := func(round int) (err error) {
+		i, addr := round*services/(endpointChanges+1), backend(services*podsPerService+round)
+		endpointSlices[i].Endpoints[round%podsPerService].Addresses = []string{addr.String()}
+		if endpointSlices[i], err = s.client.DiscoveryV1().EndpointSlices(namespace).Update(ctx, endpointSlices[i], metav1.UpdateOptions{}); err != nil {
+			return err
+		}
+		return awaitAddress(rules, addr)
+	}
+	// A watch keeps the order of writes, so the kernel has every slice once it has a later change to one.
+	if err := change(endpointChanges); err != nil {
+		return f, err
+	}
+	f.load = time.Since(began)
+
+	before, err := survey(host, system.programs)
+	if err != nil {
+		return f, err
+	}
+	var times []time.Duration
+	for round := range endpointChanges {
+		if err := sleep(ctx, changePause); err != nil {
+			return f, err
+		}
+		began := time.Now()
+		if err := change(round); err != nil {
+			return f, err
+		}
+		times = append(times, time.Since(began))
+	}
+	after, err := survey(host, system.programs)
+	slices.Sort(times)
+	f.median, f.worst, f.cpu, f.held = times[len(times)/2], times[len(times)-1], (after.cpu-before.cpu)/endpointChanges, after.memory
+	return f, err
+}
+
+// backend returns the n-th address of the range that is set aside for benchmarks. Nothing is sent to it.
+func backend(n int) netip.Addr { return netip.AddrFrom4([4]byte{198, 18, byte(n >> 8), byte(n)}) }
+
+func (s *session) createBackedService(ctx context.Context, i int) (*discoveryv1.EndpointSlice, error) {
+	name := fmt.Sprint("service-", i)
+	if _, err := s.client.CoreV1().Services(namespace).Create(ctx, &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: port}}},
+	}, metav1.CreateOptions{}); err != nil {
+		return nil, err
+	}
+	slice := &discoveryv1.EndpointSlice{
+		ObjectMeta:  metav1.ObjectMeta{Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name}},
+		AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Port: new(int32(port))}},
+	}
+	for j := range podsPerService {
+		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{Addresses: []string{backend(i*podsPerService + j).String()}})
+	}
+	return s.client.DiscoveryV1().EndpointSlices(namespace).Create(ctx, slice, metav1.CreateOptions{})
+}
+
+// watchRules subscribes to a host's nftables announcements, which the kernel sends once a transaction is in force.
+func watchRules(host *lab.Host) (*netlink.Conn, error) {
+	pid, err := host.InitPID()
+	if err != nil {
+		return nil, err
+	}
+	network, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
+	if err != nil {
+		return nil, err
+	}
+	defer network.Close()
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, &netlink.Config{NetNS: int(network.Fd())})
+	if err != nil {
+		return nil, fmt.Errorf("watching nftables: %w", err)
+	}
+	// One transaction may announce thousands of rules at once.
+	if err := errors.Join(conn.SetReadBuffer(64<<20), conn.JoinGroup(unix.NFNLGRP_NFTABLES)); err != nil {
+		return nil, errors.Join(fmt.Errorf("watching nftables: %w", err), conn.Close())
+	}
+	return conn, nil
+}
+
+// awaitAddress returns when the kernel announces something that holds an address.
+func awaitAddress(rules *netlink.Conn, addr netip.Addr) error {
+	for err := rules.SetReadDeadline(time.Now().Add(kernelPatience)); ; {
+		if err != nil {
+			return fmt.Errorf("waiting for endpoint %s to reach the kernel: %w", addr, err)
+		}
+		var messages []netlink.Message
+		messages, err = rules.Receive()
+		if slices.ContainsFunc(messages, func(m netlink.Message) bool { return bytes.Contains(m.Data, addr.AsSlice()) }) {
+			return nil
+		}
+	}
+}
