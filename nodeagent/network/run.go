@@ -92,6 +92,7 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 		if due {
 			hostErr, disturbed = checkHost(), n.disturbed
 			check.Reset(wait.Jitter(checkPeriod, 0.2))
+			n.proxy.RetryPorts()
 			if n.tableTouched.Swap(false) {
 				log.Info("Restoring the nftables table, which another program changed")
 				n.proxy.Invalidate()
@@ -108,7 +109,9 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 		n.setRulesErr(err)
 		finishPass(waiters, err)
 		if err == nil && n.opts.Balanced != nil {
-			n.opts.Balanced(n.proxy.Balanced())
+			if services, changed := n.proxy.Balanced(); changed {
+				n.opts.Balanced(services)
+			}
 		}
 		if err == nil {
 			// A failure here is retried, but leaves the node Ready.

@@ -192,7 +192,7 @@ func TestServicesTakeNoPortThatIsInUse(t *testing.T) {
 	}
 
 	stopProgram()
-	w.service("unrelated", "10.53.0.21", 0)
+	host.Run(t, "ip addr add 198.51.100.12/24 dev eth0") // This brings the next check of the host forward.
 	w.expect(w.outside, nodeIP+":30080", "a sees")
 	if listener, err := net.Listen("tcp4", ":30080"); err == nil {
 		_ = listener.Close()

@@ -17,6 +17,8 @@ import (
 type claims struct {
 	network cluster.Network
 	held    map[frontend]claim
+	// freed is set when a frontend is given up, which another owner may be waiting for.
+	freed bool
 }
 
 type claim struct {
@@ -26,7 +28,7 @@ type claim struct {
 }
 
 // take returns the ports with only those frontends that the owner now holds, and why it lacks the rest.
-func (c claims) take(o owner, old, want []port) (granted []port, refusals []error) {
+func (c *claims) take(o owner, old, want []port) (granted []port, refusals []error) {
 	wanted := map[frontend]bool{}
 	for _, p := range want {
 		for f := range p.Frontends {
@@ -37,6 +39,7 @@ func (c claims) take(o owner, old, want []port) (granted []port, refusals []erro
 		for f := range p.Frontends {
 			if !wanted[f] {
 				c.release(f)
+				c.freed = true
 			}
 		}
 	}
@@ -57,7 +60,7 @@ func (c claims) take(o owner, old, want []port) (granted []port, refusals []erro
 	return granted, refusals
 }
 
-func (c claims) acquire(o owner, f frontend, d door) error {
+func (c *claims) acquire(o owner, f frontend, d door) error {
 	if addr := f.Addr.Addr(); d != clusterIP && (c.network.ServiceCIDR.Contains(addr) || c.network.PodCIDR.Contains(addr)) {
 		return fmt.Errorf("%s is inside the cluster's own address ranges", f)
 	}
@@ -88,7 +91,7 @@ func (c claims) acquire(o owner, f frontend, d door) error {
 	return nil
 }
 
-func (c claims) release(f frontend) {
+func (c *claims) release(f frontend) {
 	if relay := c.held[f].relay; relay != nil {
 		relay.close()
 	}

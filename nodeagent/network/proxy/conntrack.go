@@ -19,19 +19,22 @@ import (
 // what changed while no agent ran.
 type staleFlows struct {
 	network   cluster.Network
-	endpoints map[netip.AddrPort][]endpoint
+	endpoints func(frontend) (_ []endpoint, served bool)
 	hostAddrs map[netip.Addr]bool
 }
 
-func deleteStaleFlows(network cluster.Network, served map[owner][]port) error {
-	stale := staleFlows{network: network, endpoints: map[netip.AddrPort][]endpoint{}, hostAddrs: map[netip.Addr]bool{}}
-	for _, ports := range served {
-		for _, p := range udpPorts(ports) {
-			for f := range p.Frontends {
-				stale.endpoints[f.Addr] = p.Endpoints
-			}
+// endpointsBehind returns where a frontend leads, if it is served.
+func (p *Proxy) endpointsBehind(f frontend) (_ []endpoint, served bool) {
+	for _, port := range p.served[p.claims.held[f].owner] {
+		if _, ok := port.Frontends[f]; ok {
+			return port.Endpoints, true
 		}
 	}
+	return nil, false
+}
+
+func deleteStaleFlows(network cluster.Network, endpoints func(frontend) ([]endpoint, bool)) error {
+	stale := staleFlows{network: network, endpoints: endpoints, hostAddrs: map[netip.Addr]bool{}}
 	addrs, err := hostnet.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
 	if err != nil {
 		return fmt.Errorf("listing addresses: %w", err)
@@ -52,9 +55,9 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	}
 	asked := netip.AddrPortFrom(hostnet.Addr(flow.Forward.DstIP), flow.Forward.DstPort)
 	reached := netip.AddrPortFrom(hostnet.Addr(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
-	endpoints, served := s.endpoints[asked]
+	endpoints, served := s.endpoints(frontend{corev1.ProtocolUDP, asked})
 	if !served && s.hostAddrs[asked.Addr()] {
-		endpoints, served = s.endpoints[netip.AddrPortFrom(anyAddress, asked.Port())]
+		endpoints, served = s.endpoints(frontend{corev1.ProtocolUDP, netip.AddrPortFrom(anyAddress, asked.Port())})
 	}
 	if served {
 		return !slices.ContainsFunc(endpoints, func(e endpoint) bool { return e.Addr == reached })

@@ -76,7 +76,8 @@ type Proxy struct {
 	// waiting says why each of these Services lacks a frontend.
 	waiting map[types.NamespacedName]string
 	// balanced holds the UIDs of the Services of the built-in load balancer that lack none.
-	balanced map[types.NamespacedName]string
+	balanced   map[types.NamespacedName]string
+	rebalanced bool
 	// conn is nil when the table's contents are unknown.
 	conn       *nft.Conn
 	staleFlows bool
@@ -88,6 +89,7 @@ func New(opts Options) *Proxy {
 	opts.Address = cmp.Or(opts.Address, anyAddress)
 	return &Proxy{
 		balanced:       map[types.NamespacedName]string{},
+		rebalanced:     true,
 		opts:           opts,
 		claims:         claims{network: opts.Cluster, held: map[frontend]claim{}},
 		health:         map[types.NamespacedName]*healthCheck{},
@@ -198,93 +200,15 @@ func (p *Proxy) SetHostPorts(link string, pod netip.Addr, hostPorts []HostPort) 
 func (p *Proxy) Sync(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	type change struct {
-		name    types.NamespacedName
-		service *corev1.Service
-		created int64
-	}
-	var changes []change
-	for _, name := range p.opts.Catalog.Changed() {
-		c := change{name: name, service: p.opts.Catalog.Service(name)}
-		if c.service != nil {
-			c.created = c.service.CreationTimestamp.Unix()
-		}
-		changes = append(changes, c)
-	}
-	// The deleted make room first. Then the oldest Service wins an address, on every node and after a restart.
-	slices.SortFunc(changes, func(a, b change) int {
-		return cmp.Or(cmp.Compare(a.created, b.created), cmp.Compare(a.name.String(), b.name.String()))
-	})
-	for _, c := range changes {
-		p.stageService(ctx, c.name, c.service)
-	}
-	// What one Service or pod gave up, or a program on the host, another Service may be waiting for.
-	for _, name := range slices.Collect(maps.Keys(p.waiting)) {
-		p.stageService(ctx, name, p.opts.Catalog.Service(name))
-	}
+	p.stageServices(ctx, p.opts.Catalog.Changed())
 	if p.conn != nil {
-		err := p.update()
+		err := p.conn.Update(p.takeChanges())
 		if err == nil {
 			return nil
 		}
 		logr.FromContextOrDiscard(ctx).V(1).Info("Replacing the table after a failed update", "reason", err)
 	}
 	return p.replace()
-}
-
-func (p *Proxy) stageService(ctx context.Context, name types.NamespacedName, service *corev1.Service) {
-	var ports []port
-	var healthPort int32
-	if service != nil {
-		ports, healthPort = servicePorts(service, p.opts.Catalog.Slices(name), place{p.opts.NodeName, p.zone}, p.opts.Address), service.Spec.HealthCheckNodePort
-	}
-	for _, wanted := range ports {
-		// The agent answers these itself.
-		delete(wanted.Frontends, frontend{wanted.Protocol, netip.AddrPortFrom(p.opts.Cluster.DNSAddr(), 53)})
-	}
-	var reasons []string
-	for _, err := range append(p.stage(owner{service: name}, ports), p.setHealthCheck(name, healthPort, ports)) {
-		if err != nil {
-			reasons = append(reasons, err.Error())
-		}
-	}
-	if delete(p.balanced, name); len(reasons) == 0 {
-		drops := slices.ContainsFunc(ports, func(p port) bool { return p.ExternalLocal && len(p.usable(true)) == 0 })
-		if len(ports) > 0 && isBalancedByNodes(service) && !drops {
-			p.balanced[name] = string(service.UID)
-		}
-		delete(p.waiting, name)
-		return
-	}
-	slices.Sort(reasons)
-	if why := strings.Join(reasons, "; "); why != p.waiting[name] {
-		p.waiting[name] = why
-		logr.FromContextOrDiscard(ctx).Info("A port of a Service is not served on this node", "service", name, "reason", why)
-		if p.opts.Events != nil {
-			p.opts.Events.Eventf(service, corev1.EventTypeWarning, "PortUnavailable", "Not served on node %s: %s", p.opts.NodeName, why)
-		}
-	}
-}
-
-func (p *Proxy) setHealthCheck(name types.NamespacedName, number int32, ports []port) error {
-	check := p.health[name]
-	if check != nil && check.number != number {
-		check.stop()
-		delete(p.health, name)
-		check = nil
-	}
-	if number == 0 {
-		return nil
-	}
-	if check == nil {
-		var err error
-		if check, err = startHealthCheck(name, number); err != nil {
-			return err
-		}
-		p.health[name] = check
-	}
-	check.count(ports)
-	return nil
 }
 
 // stage records what an owner wants, less the frontends that it cannot have.
@@ -299,20 +223,21 @@ func (p *Proxy) stage(o owner, ports []port) (refusals []error) {
 	return refusals
 }
 
-func (p *Proxy) update() error {
+// takeChanges returns the part of the table that has been staged since the last call, as it was and as it should be.
+func (p *Proxy) takeChanges() (before, after nft.Objects) {
 	var old, want []port
 	for o, ports := range p.committed {
 		old, want = append(old, ports...), append(want, p.served[o]...)
 		p.staleFlows = p.staleFlows || udpChanged(ports, p.served[o])
 	}
 	clear(p.committed)
-	before, after := render(p.opts.Cluster, old), render(p.opts.Cluster, want)
+	before, after = render(p.opts.Cluster, old), render(p.opts.Cluster, want)
 	for name, rules := range p.committedParts {
 		before.Add(rules)
 		after.Add(p.parts[name])
 	}
 	clear(p.committedParts)
-	return p.conn.Update(before, after)
+	return before, after
 }
 
 func (p *Proxy) replace() error {
@@ -349,16 +274,21 @@ func (p *Proxy) DeleteStaleFlows() error {
 	if !p.staleFlows {
 		return nil
 	}
-	err := deleteStaleFlows(p.opts.Cluster, p.served)
+	err := deleteStaleFlows(p.opts.Cluster, p.endpointsBehind)
 	p.staleFlows = err != nil
 	return err
 }
 
 // Balanced returns, in order, the UIDs of the Services of the built-in load balancer whose ports are all open.
-func (p *Proxy) Balanced() []string {
+// It returns nothing if they are the same as at the last call.
+func (p *Proxy) Balanced() (services []string, changed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.Sorted(maps.Values(p.balanced))
+	if !p.rebalanced {
+		return nil, false
+	}
+	p.rebalanced = false
+	return slices.Sorted(maps.Values(p.balanced)), true
 }
 
 // Invalidate makes the next Sync write the whole table.

@@ -44,7 +44,7 @@ func servesLoopback(f frontend, d door) bool {
 }
 
 // relayTo leads a frontend that is held to a pod. If it cannot, it releases the frontend.
-func (c claims) relayTo(f frontend, pod netip.AddrPort) (err error) {
+func (c *claims) relayTo(f frontend, pod netip.AddrPort) (err error) {
 	held := c.held[f]
 	if held.relay != nil {
 		held.relay.pod.Store(&pod)
