@@ -71,7 +71,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	defer stop(nil)
 	var wg sync.WaitGroup
 	for network, server := range map[string]*dns.Server{
-		"udp": {PacketConn: s.udp, UDPSize: udpSize},
+		// On UDP the timeout only makes the library wake and read again, by default every 2 s.
+		"udp": {PacketConn: s.udp, UDPSize: udpSize, ReadTimeout: time.Hour},
 		"tcp": {Listener: netutil.LimitListener(impatientListener{s.tcp}, maxConnections)},
 	} {
 		server.Handler = dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {

@@ -11,6 +11,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"wherry.dev/wherry/nodeagent/network/nft"
 )
 
 const (
@@ -35,6 +37,14 @@ type Firewall struct {
 	guarding bool
 	// policyLoaded is set once firewalld has read its policy.
 	policyLoaded bool
+	// checked is how things stood before the last Ensure that succeeded.
+	checked state
+}
+
+// A state is all that the rules depend on, while forwarding is on and legacy iptables is not in use.
+type state struct {
+	generation uint32
+	uplink     string
 }
 
 // Ensure puts the rules into each flavour of iptables that is in use, and only then turns on forwarding.
@@ -48,6 +58,12 @@ func (f *Firewall) Ensure(ctx context.Context, uplink string) error {
 	forwarding := !bytes.HasPrefix(setting, []byte("0"))
 	f.guarding = f.guarding || !forwarding
 
+	// Listing the rules takes a process, which an idle host is spared.
+	generation, _ := nft.Generation() // The kernel never counts zero, so after an error they are listed.
+	now := state{generation, uplink}
+	if generation != 0 && now == f.checked && forwarding && !slices.Contains(legacyTables(), Table) {
+		return nil
+	}
 	programs, err := programsInUse(ctx)
 	if err != nil {
 		return err
@@ -60,8 +76,11 @@ func (f *Firewall) Ensure(ctx context.Context, uplink string) error {
 	for _, p := range programs {
 		errs = append(errs, f.ensureIn(ctx, p, uplink, !forwarding))
 	}
-	if err := errors.Join(errs...); err != nil || forwarding {
+	if err := errors.Join(errs...); err != nil {
 		return err
+	}
+	if f.checked = now; forwarding {
+		return nil
 	}
 	if err := os.WriteFile(forwardingSysctl, []byte("1"), 0); err != nil {
 		return fmt.Errorf("turning on forwarding: %w", err)

@@ -1,10 +1,14 @@
 package nft
 
 import (
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
 )
 
 // CheckKernel names the first feature that the kernel lacks.
@@ -47,4 +51,29 @@ func RemoveTable() error {
 	}
 	conn.DelTable(table)
 	return conn.Flush()
+}
+
+// Generation returns a number that changes with each transaction on any table.
+func Generation() (uint32, error) {
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	replies, err := conn.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETGEN, Flags: netlink.Request},
+		Data:   make([]byte, headerLength),
+	})
+	if err != nil {
+		return 0, err
+	}
+	for _, reply := range replies {
+		attributes, err := netlink.NewAttributeDecoder(reply.Data[min(headerLength, len(reply.Data)):])
+		for err == nil && attributes.Next() {
+			if attributes.ByteOrder = binary.BigEndian; attributes.Type() == unix.NFTA_GEN_ID {
+				return attributes.Uint32(), attributes.Err()
+			}
+		}
+	}
+	return 0, errors.New("the kernel gave no generation of its nftables rules")
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
 	"wherry.dev/wherry/internal/cluster"
@@ -40,10 +41,17 @@ func Of(node *corev1.Node, pods netip.Prefix) Peer {
 
 // Route makes the host's routes to other nodes exactly those to peers. A host that needs no tunnel has none.
 func Route(self Peer, uplink netlink.LinkAttrs, peers []Peer) error {
+	// There is a question for each peer, and the library would open a socket for each question.
+	kernel, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return fmt.Errorf("looking up routes: %w", err)
+	}
+	defer kernel.Close()
+	segments := segments{kernel, map[int]bool{}}
 	var routes []netlink.Route
 	var far []Peer
 	for _, peer := range peers {
-		if link, near := linkTo(peer.Addr); near && !self.Tunnel && !peer.Tunnel {
+		if link, near := segments.linkTo(peer.Addr); near && !self.Tunnel && !peer.Tunnel {
 			routes = append(routes, netlink.Route{LinkIndex: link, Dst: hostnet.IPNet(peer.PodCIDR), Gw: peer.Addr.AsSlice(), Src: self.Addr.AsSlice()})
 		} else {
 			far = append(far, peer)
@@ -53,15 +61,26 @@ func Route(self Peer, uplink netlink.LinkAttrs, peers []Peer) error {
 	return errors.Join(err, replaceRoutes(append(routes, tunnelled...)))
 }
 
+// segments are the networks that the host is directly on.
+type segments struct {
+	kernel *netlink.Handle
+	// ethernet holds the links that have been looked at.
+	ethernet map[int]bool
+}
+
 // linkTo reports whether an address is on one of the host's own segments, and on which link.
-func linkTo(addr netip.Addr) (index int, near bool) {
-	found, err := netlink.RouteGet(addr.AsSlice())
+func (s segments) linkTo(addr netip.Addr) (index int, near bool) {
+	found, err := s.kernel.RouteGet(addr.AsSlice())
 	if err != nil || len(found) == 0 || found[0].Gw != nil {
 		return 0, false
 	}
-	// A link without neighbours, such as a VPN's, carries only the addresses that it was told of.
-	link, err := netlink.LinkByIndex(found[0].LinkIndex)
-	return found[0].LinkIndex, err == nil && link.Attrs().EncapType == "ether"
+	index = found[0].LinkIndex
+	if _, known := s.ethernet[index]; !known {
+		// A link without neighbours, such as a VPN's, carries only the addresses that it was told of.
+		link, err := s.kernel.LinkByIndex(index)
+		s.ethernet[index] = err == nil && link.Attrs().EncapType == "ether"
+	}
+	return index, s.ethernet[index]
 }
 
 func replaceRoutes(want []netlink.Route) error {
