@@ -80,7 +80,7 @@ func parseTime(s string) time.Time {
 
 // Start implements engine.Containers.
 func (e *Engine) Start(ctx context.Context, id string) error {
-	return e.inTurn(ctx, func(ctx context.Context) error {
+	return e.turns.take(ctx, func(ctx context.Context) error {
 		return plain(e.api().ContainerStart(ctx, id, container.StartOptions{}))
 	})
 }
@@ -112,7 +112,7 @@ func (e *Engine) Resize(ctx context.Context, id string, to engine.Resources) err
 
 // Remove implements engine.Containers.
 func (e *Engine) Remove(ctx context.Context, id string) error {
-	return e.inTurn(ctx, func(ctx context.Context) error {
+	return e.turns.take(ctx, func(ctx context.Context) error {
 		// Each VOLUME of an image becomes an anonymous volume, which would leak.
 		return unlessGone(e.api().ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true}))
 	})

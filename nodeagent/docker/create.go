@@ -46,7 +46,11 @@ func (e *Engine) Create(ctx context.Context, spec engine.Spec) (string, []string
 
 func (e *Engine) create(ctx context.Context, meta engine.Meta, config *container.Config, host *container.HostConfig) (string, []string, error) {
 	var created container.CreateResponse
-	err := e.inTurn(ctx, func(ctx context.Context) (err error) {
+	inTurn := e.turns.take
+	if meta.IsSandbox() {
+		inTurn = e.turns.takeAsNewcomer
+	}
+	err := inTurn(ctx, func(ctx context.Context) (err error) {
 		created, err = e.api().ContainerCreate(ctx, config, host, nil, nil, nameOf(meta))
 		return err
 	})

@@ -38,10 +38,6 @@ const (
 	containerdRoot = "/var/lib/containerd"
 )
 
-// turnsPerCore bounds the containers that are made, started or removed at once. More would finish no sooner, and would
-// starve probes, heartbeats and the host's other work.
-const turnsPerCore = 4
-
 // Options says which Docker to use, and as whom.
 type Options struct {
 	// Host is Docker's address. Empty means DOCKER_HOST, or else the usual socket.
@@ -58,7 +54,7 @@ type Engine struct {
 	opts   Options
 	client atomic.Pointer[client.Client]
 	limits hostLimits
-	turns  chan struct{}
+	turns  turns
 
 	sandboxMu      sync.Mutex
 	sandboxImageID string
@@ -72,7 +68,7 @@ func Connect(ctx context.Context, opts Options) (*Engine, error) {
 	if opts.LogFiles == 0 {
 		opts.LogFiles = 5
 	}
-	e := &Engine{opts: opts, limits: readHostLimits(), turns: make(chan struct{}, turnsPerCore*max(runtime.NumCPU(), 2))}
+	e := &Engine{opts: opts, limits: readHostLimits(), turns: newTurns(turnsPerCore * max(runtime.NumCPU(), 2))}
 	if err := e.dial(ctx); err != nil {
 		return nil, err
 	}
@@ -111,19 +107,6 @@ func (e *Engine) dial(ctx context.Context) error {
 }
 
 func (e *Engine) api() *client.Client { return e.client.Load() }
-
-// inTurn makes a costly call when its turn comes. Its deadline runs from then.
-func (e *Engine) inTurn(ctx context.Context, call func(context.Context) error) error {
-	select {
-	case e.turns <- struct{}{}:
-		defer func() { <-e.turns }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
-	defer cancel()
-	return call(ctx)
-}
 
 // Close drops idle connections.
 func (e *Engine) Close() error { return e.api().Close() }

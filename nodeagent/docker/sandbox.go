@@ -44,6 +44,8 @@ func (e *Engine) createSandbox(ctx context.Context, spec engine.SandboxSpec) (id
 		Runtime: spec.Runtime, Init: new(false), LogConfig: container.LogConfig{Type: "none"},
 		OomScoreAdj:    max(spec.OOMScoreAdj, e.limits.leastOOMScoreAdj),
 		ReadonlyRootfs: true, CapDrop: []string{"ALL"}, SecurityOpt: []string{"no-new-privileges"},
+		// The sandbox has no use for its cgroups. On cgroup v1, showing them takes a dozen mounts and a search of all others.
+		Tmpfs: map[string]string{"/sys/fs/cgroup": "ro"},
 	}
 	if !spec.SharedPID && !spec.HostPID {
 		// Compiling the filter is a good part of a start, and nothing in the pod can reach this process.
