@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"wherry.dev/wherry/nodeagent/images"
 	"wherry.dev/wherry/nodeagent/podspec"
@@ -57,6 +58,15 @@ type job struct {
 	image string
 }
 
+func (j *job) ended() bool {
+	select {
+	case <-j.done:
+		return true
+	default:
+		return false
+	}
+}
+
 // A trouble is an error that the pod's owner should hear of.
 type trouble struct {
 	error
@@ -81,6 +91,11 @@ type backOff struct{ count int }
 func (b *backOff) next(first, last time.Duration) time.Duration {
 	b.count++
 	return min(first<<min(b.count-1, 16), last)
+}
+
+// nextRetry is jittered, since the loss of a server fails all pods at once.
+func (b *backOff) nextRetry() time.Duration {
+	return wait.Jitter(b.next(firstRetry, lastRetry)*3/4, 1.0/3)
 }
 
 // A failure holds a task back until it is time to retry, or until an object that the pod refers to changes.
@@ -119,9 +134,7 @@ func (w *worker) spawn(ctx context.Context, t task, run func(context.Context) er
 
 func (w *worker) reap() {
 	for t, j := range w.jobs {
-		select {
-		case <-j.done:
-		default:
+		if !j.ended() {
 			continue
 		}
 		delete(w.jobs, t)
@@ -145,7 +158,7 @@ func (w *worker) noteFailure(t task, j *job) {
 		f = &failure{}
 		w.failures[t] = f
 	}
-	f.err, f.news, f.retryAt = j.err, j.news, now.Add(f.next(firstRetry, lastRetry))
+	f.err, f.news, f.retryAt = j.err, j.news, now.Add(f.nextRetry())
 	trouble, ok := errors.AsType[*trouble](j.err)
 	if ok && trouble.waiting == images.ReasonPullFailed {
 		f.retryAt = now.Add(pullErrorShown)

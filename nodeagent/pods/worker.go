@@ -29,6 +29,8 @@ const (
 	apiTimeout = 10 * time.Second
 	// settleTime is how long a pending pod's status waits for starts in flight, which mostly make it needless.
 	settleTime = 500 * time.Millisecond
+	// lingerTime is the same for the steps of those starts, once the status has said that they are under way.
+	lingerTime = 2 * time.Second
 )
 
 // A worker runs one pod. Its own goroutine observes, decides and reports; whatever may take long is a job.
@@ -131,7 +133,7 @@ func (w *worker) run(ctx context.Context) {
 			if trouble.count == 0 {
 				w.log.Error(err, "Cannot bring the pod up to date; retrying")
 			}
-			recheckIn = soonest(recheckIn, trouble.next(firstRetry, lastRetry))
+			recheckIn = soonest(recheckIn, trouble.nextRetry())
 		case w.gone && w.Purged && len(w.jobs) == 0 && w.retire(w):
 			return
 		default:
@@ -145,9 +147,48 @@ func (w *worker) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-w.wakeUp:
+			w.linger(ctx, recheck)
 		case <-recheck:
 		}
 	}
+}
+
+// linger puts off a pass while a pending pod is halfway through starting. Each step is news from the engine, and to
+// look at it and report it would cost a busy host a good part of what the start does.
+func (w *worker) linger(ctx context.Context, recheck <-chan time.Time) {
+	var timeout <-chan time.Time
+	for w.midStart() && !w.hasOrders() {
+		if timeout == nil {
+			timeout = w.Clock.After(lingerTime)
+		}
+		select {
+		case <-w.wakeUp:
+			continue
+		case <-ctx.Done():
+		case <-recheck:
+		case <-timeout:
+		}
+		return
+	}
+}
+
+// midStart reports whether a pending pod has starts in flight, and no job has ended but by wiring its sandbox.
+func (w *worker) midStart() (found bool) {
+	for t, j := range w.jobs {
+		if j.ended() && (t.verb != wiring && t.verb != refreshing || j.err != nil) {
+			return false
+		}
+		found = found || t.verb == starting
+	}
+	return found && w.phase() == corev1.PodPending
+}
+
+// hasOrders reports whether the pod is to end or its spec has changed.
+func (w *worker) hasOrders() bool {
+	w.inbox.Lock()
+	defer w.inbox.Unlock()
+	in := &w.inbox
+	return in.gone || in.failure.Reason != "" || in.pod.DeletionTimestamp != nil || in.pod.Generation > w.pod.Generation
 }
 
 // pass observes, decides, acts and reports, once.

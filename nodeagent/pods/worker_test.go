@@ -4,12 +4,14 @@ import (
 	"context"
 	"net/netip"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"wherry.dev/wherry/nodeagent/engine"
@@ -59,5 +61,45 @@ func TestTokenThatFallsDueDuringAPassIsNotForgotten(t *testing.T) {
 	w.Wired, w.refresh = "S", refreshState{current: true, renewAt: epoch.Add(time.Millisecond)}
 	if recheckIn, err := w.pass(t.Context()); err != nil || recheckIn <= 0 || recheckIn > time.Second {
 		t.Errorf("the next pass is in %s (zero is never), with error %v", recheckIn, err)
+	}
+}
+
+func TestStepsOfAStartWaitForItsEndButOrdersDoNot(t *testing.T) {
+	end := func(j *job, err error) { j.err = err; close(j.done) }
+	for name, test := range map[string]struct {
+		happen func(w *worker, wire, start *job)
+		want   time.Duration
+	}{
+		"the engine has news":  {func(*worker, *job, *job) {}, lingerTime},
+		"the sandbox is wired": {func(_ *worker, wire, _ *job) { end(wire, nil) }, lingerTime},
+		"the sandbox fails":    {func(_ *worker, wire, _ *job) { end(wire, errNoSandbox) }, 0},
+		"the start ends":       {func(_ *worker, _, start *job) { end(start, nil) }, 0},
+		"the pod is gone":      {func(w *worker, _, _ *job) { w.inbox.gone = true }, 0},
+		"the pod is evicted":   {func(w *worker, _, _ *job) { w.inbox.failure.Reason = reasonEvicted }, 0},
+		"the pod is deleted": {func(w *worker, _, _ *job) {
+			w.inbox.pod = w.pod.DeepCopy()
+			w.inbox.pod.DeletionTimestamp = new(metav1.Now())
+		}, 0},
+		"the spec changes": {func(w *worker, _, _ *job) {
+			w.inbox.pod = w.pod.DeepCopy()
+			w.inbox.pod.Generation++
+		}, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			m := &Manager{Config: Config{Dir: t.TempDir(), Clock: clock.RealClock{}, Objects: &refs.Cache{}}}
+			w := m.newWorker(t.Context(), podOf("containers: [{name: app}]"))
+			w.Pod = w.pod
+			wire, start := &job{done: make(chan struct{})}, &job{done: make(chan struct{})}
+			w.jobs[task{verb: wiring}], w.jobs[task{starting, "app"}] = wire, start
+			began := time.Now()
+			go func() {
+				synctest.Wait()
+				test.happen(w, wire, start)
+				w.wakeUp.Raise()
+			}()
+			if w.linger(t.Context(), nil); time.Since(began) != test.want {
+				t.Errorf("when %s the next pass is after %s, want %s", name, time.Since(began), test.want)
+			}
+		})
 	}
 }
