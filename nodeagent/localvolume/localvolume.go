@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -79,7 +80,7 @@ func repeat(ctx context.Context, woken wake.Signal, pass func() (time.Duration, 
 		wait, err := pass()
 		if err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Cannot look after the node's volumes; retrying")
-			wait = max(wait, retry)
+			wait = max(wait, retry+rand.N(retry/2))
 		}
 		var due <-chan time.Time
 		if wait > 0 {

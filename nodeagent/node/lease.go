@@ -2,12 +2,14 @@ package node
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/klog/v2"
 
@@ -15,7 +17,7 @@ import (
 )
 
 // heartbeatRetry lets several tries fit into what is left of the Lease.
-const heartbeatRetry = 500 * time.Millisecond
+const heartbeatRetry = 400 * time.Millisecond
 
 // A Heartbeat renews a node's Lease with one server.
 type Heartbeat struct {
@@ -28,26 +30,36 @@ type Heartbeat struct {
 
 // Run beats until the context ends.
 func (h *Heartbeat) Run(ctx context.Context) {
-	failing := false
-	for {
-		next := time.Now().Add(cluster.HeartbeatInterval)
+	for steady, failing := false, false; ; {
+		began := time.Now()
 		err := h.beat(ctx)
 		if apierrors.IsConflict(err) { // A server has noted that it hears the node, or that it does not.
 			err = h.beat(ctx)
 		}
-		if err != nil {
-			next = time.Now().Add(heartbeatRetry)
-			if !failing && ctx.Err() == nil {
-				klog.FromContext(ctx).Error(err, "Cannot renew the node's Lease; retrying")
-			}
+		if err != nil && !failing && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Cannot renew the node's Lease; retrying")
 		}
 		failing = err != nil
+		pause := pauseAfter(time.Since(began), failing, steady)
+		steady = !failing
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(time.Until(next)):
+		case <-time.After(pause):
 		}
 	}
+}
+
+// pauseAfter returns the wait after a beat that took some time. It is steady if the one before it succeeded.
+func pauseAfter(took time.Duration, failed, steady bool) time.Duration {
+	switch {
+	case failed:
+		return wait.Jitter(heartbeatRetry, 0.5)
+	case !steady:
+		// Nodes that start together, or get their server back together, would otherwise beat together for good.
+		return rand.N(cluster.HeartbeatInterval) - took
+	}
+	return cluster.HeartbeatInterval - took
 }
 
 // beat has a short deadline, since a dead connection would otherwise go unnoticed for longer than the Lease lasts.
@@ -69,6 +81,8 @@ func (h *Heartbeat) beat(ctx context.Context) (err error) {
 	if lease.ResourceVersion == "" {
 		lease, err = h.Client.Create(ctx, lease, metav1.CreateOptions{})
 	} else {
+		// One empty entry asks the server not to track who set which field, which is much of its work for a beat.
+		lease.ManagedFields = []metav1.ManagedFieldsEntry{{}}
 		lease, err = h.Client.Update(ctx, lease, metav1.UpdateOptions{})
 	}
 	if err == nil {

@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/wait"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/klog/v2"
@@ -138,7 +139,7 @@ func (k *Keeper) Run(ctx context.Context) {
 				klog.FromContext(ctx).Error(err, "Cannot report the node's status; retrying")
 			}
 			delay = min(max(2*delay, firstRetry), lastRetry)
-			retry = time.After(delay)
+			retry = time.After(wait.Jitter(delay, 0.5))
 		} else {
 			delay = 0
 			markRegistered()

@@ -23,7 +23,7 @@ import (
 
 const (
 	tokenTimeout = 30 * time.Second
-	// A token is renewed at four fifths of its life, or after a day.
+	// A token is renewed by four fifths of its life, and within a day.
 	longestTokenUse = 24 * time.Hour
 )
 
@@ -190,7 +190,9 @@ func (s *Set) token(ctx context.Context, pod *corev1.Pod, key tokenKey) ([]byte,
 	}
 	// The server may grant less than was asked. The floor guards against a clock that disagrees with the server's.
 	life := max(min(podspec.Seconds(key.seconds), time.Until(reply.Status.ExpirationTimestamp.Time)), time.Minute)
-	use := min(life/5*4, longestTokenUse) - rand.N(10*time.Second)
+	// Agents that restart together get all their pods' tokens together, and must not renew them so for good.
+	use := min(life/5*4, longestTokenUse)
+	use -= rand.N(use / 8)
 	if s.tokens == nil {
 		s.tokens = map[tokenKey]token{}
 	}
