@@ -22,6 +22,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"wherry.dev/wherry/internal/cluster"
+	"wherry.dev/wherry/internal/datadir"
 	"wherry.dev/wherry/nodeagent/docker"
 	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/eviction"
@@ -162,7 +163,7 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 	a.spawn(ctx, (&node.Heartbeat{Client: a.api.leases, Node: a.node.Current}).Run)
 	a.spawn(ctx, a.newEviction().Run)
 	a.spawn(ctx, func(ctx context.Context) { images.Follow(ctx, a.engine, a.node.SetImages) })
-	a.spawn(ctx, (&localvolume.Keeper{Dir: filepath.Join(a.DataDir, volumesDir), NodeName: a.NodeName, Client: a.api.CoreV1()}).Run)
+	a.spawn(ctx, (&localvolume.Keeper{Dir: filepath.Join(a.DataDir, datadir.VolumesName), NodeName: a.NodeName, Client: a.api.CoreV1()}).Run)
 	defer objects.Wait()
 	return a.pods.Run(ctx)
 }
@@ -195,7 +196,7 @@ func (a *agent) newNode() error {
 	}
 	host := node.Host{
 		Name: a.NodeName, IP: a.NodeIP, Version: a.Version, Labels: a.Labels,
-		Annotations: map[string]string{cluster.VolumesDirAnnotation: filepath.Join(a.DataDir, volumesDir)},
+		Annotations: map[string]string{cluster.VolumesDirAnnotation: filepath.Join(a.DataDir, datadir.VolumesName)},
 		Engine:      func() engine.Info { return *a.info.Load() },
 	}
 	if addr, ok := a.Listener.Addr().(*net.TCPAddr); ok {

@@ -17,10 +17,9 @@ import (
 	"wherry.dev/wherry/nodeagent/podspec"
 )
 
-// The contents of the agent's folder.
+// The contents of the agent's folder, beside the volumes of claims.
 const (
 	podsDir      = "pods"
-	volumesDir   = "volumes"
 	seccompDir   = "seccomp"
 	imagesFile   = "images.json"
 	identityFile = "id"

@@ -27,10 +27,11 @@ const (
 	NodeFile   = "node.json"
 )
 
-// AgentFolder is the agent's own, and VolumesFolder the one in it with the data of claims.
+// AgentFolder is the agent's own. The one in it with the data of claims is called VolumesName, and is at VolumesFolder.
 const (
 	AgentFolder   = "agent"
-	VolumesFolder = AgentFolder + "/volumes"
+	VolumesName   = "volumes"
+	VolumesFolder = AgentFolder + "/" + VolumesName
 )
 
 // A Dir is a data folder that this process holds.
