@@ -26,6 +26,9 @@ const (
 	checkPeriod = 30 * time.Second
 	// settleTime lets a firewall's reload finish, and paces a fight with a program that undoes our work.
 	settleTime = 250 * time.Millisecond
+	// At each commit the kernel checks every rule of the table, which takes 6 ms with 2,000 Services. So that a stream
+	// of changes cannot take a whole core, a pass is followed by a rest of some times its length, up to longestRest.
+	restFactor, longestRest = 4, 25 * time.Millisecond
 )
 
 // Run keeps the rules current and serves DNS until ctx ends. It leaves links and rules in place.
@@ -57,8 +60,8 @@ func (n *Network) stop() {
 	finishPass(n.beginPass(), errStopped)
 }
 
-// loop makes a pass whenever there is news. Changes that arrive during one share the next, so there is
-// batching under load and no delay otherwise.
+// loop makes a pass whenever there is news. Changes that arrive during one or its rest share the next, so there
+// is batching under load and no delay otherwise.
 func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 	log := logr.FromContextOrDiscard(ctx)
 	var (
@@ -98,7 +101,7 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 				n.proxy.Invalidate()
 			}
 		}
-		waiters := n.beginPass()
+		waiters, began := n.beginPass(), time.Now()
 		n.stagePolicies()
 		// The table's error goes first: it names a missing kernel feature, which iptables also trips on.
 		err := cmp.Or(n.proxy.Sync(ctx), hostErr)
@@ -125,6 +128,7 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 			log.Error(err, "Setting up the node's network failed", "retryIn", retryIn)
 		}
 
+		time.Sleep(min(restFactor*time.Since(began), longestRest))
 		due = false
 		select {
 		case <-ctx.Done():
