@@ -4,20 +4,15 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-
-	"wherry.dev/wherry/wherrytest"
 )
 
 const deployment = `
@@ -92,69 +87,6 @@ func TestPagesAreOneSnapshot(t *testing.T) {
 	rest := ok(secrets.List(t.Context(), metav1.ListOptions{Limit: 2, Continue: first.Continue}))(t)
 	if len(first.Items) != 2 || *first.RemainingItemCount != 1 || len(rest.Items) != 1 || rest.Continue != "" {
 		t.Errorf("got the pages %v and %v", first, rest)
-	}
-}
-
-func next(t *testing.T, w watch.Interface) string {
-	t.Helper()
-	event := <-w.ResultChan()
-	if obj, isObject := event.Object.(metav1.Object); isObject {
-		return fmt.Sprint(event.Type, " ", obj.GetName(), obj.GetAnnotations()[metav1.InitialEventsAnnotationKey])
-	}
-	return fmt.Sprint(event.Type, " ", event.Object)
-}
-
-// Watches are served by etcd at first, and by a cache once they are many. A client must not notice.
-func TestWatchesAreAlikeBeforeAndAfterTheCacheStarts(t *testing.T) {
-	ns := newNamespace(t)
-	templates := admin.CoreV1().PodTemplates(ns)
-	template := func(name string) *corev1.PodTemplate {
-		return &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"in": "yes"}}, Template: corev1.PodTemplateSpec{Spec: newPod("").Spec}}
-	}
-	start := ok(templates.Create(t.Context(), template("old"), create))(t).ResourceVersion
-	streaming := metav1.ListOptions{LabelSelector: "in", SendInitialEvents: new(true), AllowWatchBookmarks: true, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan}
-	var watches []watch.Interface
-	open := func() {
-		w := ok(templates.Watch(t.Context(), streaming))(t)
-		t.Cleanup(w.Stop)
-		if got := next(t, w) + ", " + next(t, w); got != "ADDED old, BOOKMARK true" {
-			t.Fatalf("a streaming list began with %s", got)
-		}
-		watches = append(watches, w)
-	}
-	for range 8 {
-		open()
-	}
-	eventually(t, "the cache has started", func() bool {
-		return strings.Contains(fetch(t, "/metrics").body, `apiserver_watch_cache_initializations_total{group="",resource="podtemplates"}`)
-	})
-	open()
-
-	ok(templates.Create(t.Context(), template("new"), create))(t)
-	patch(t, "/api/v1/namespaces/"+ns+"/podtemplates/new", "merge-patch+json", `{"metadata":{"labels":null}}`).want(t, http.StatusOK)
-	must(t, templates.Delete(t.Context(), "old", remove))
-	resumed := ok(templates.Watch(t.Context(), metav1.ListOptions{LabelSelector: "in", ResourceVersion: start}))(t)
-	defer resumed.Stop()
-	for i, w := range append(watches, resumed) {
-		var got []string
-		for len(got) < 3 {
-			if event := next(t, w); !strings.HasPrefix(event, "BOOKMARK") {
-				got = append(got, event)
-			}
-		}
-		if diff := cmp.Diff([]string{"ADDED new", "DELETED new", "DELETED old"}, got); diff != "" {
-			t.Errorf("watch %d (-want +got):\n%s", i, diff)
-		}
-	}
-}
-
-func TestAFreshClusterStartsNoWatchCache(t *testing.T) {
-	// Not parallel: metrics are the process's, and other tests start caches.
-	started := regexp.MustCompile(`(?m)^apiserver_watch_cache_initializations_total.*`)
-	before := started.FindAllString(fetch(t, "/metrics").body, -1)
-	wherrytest.Start(t, wherrytest.WithNodes(1))
-	if after := started.FindAllString(fetch(t, "/metrics").body, -1); !slices.Equal(before, after) {
-		t.Errorf("these caches have started: %v", after)
 	}
 }
 

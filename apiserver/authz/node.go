@@ -138,7 +138,7 @@ func (n *Nodes) uses(ctx context.Context, node, resource, namespace, name string
 		return err == nil && pod.Spec.NodeName == node, err
 	}
 	// The agent may have heard of a pod before this server's informer has.
-	pods, err := registry.List[*corev1.Pod](ctx, n.registry, namespace)
+	pods, err := registry.Select[*corev1.Pod](ctx, n.registry, namespace, fields.OneTermEqualSelector("spec.nodeName", node))
 	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return slices.Contains(useKeys(pod), key) }), err
 }
 

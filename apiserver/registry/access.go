@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -43,10 +44,15 @@ func Get[T Object](ctx context.Context, r *Registry, namespace, name string) (T,
 	return typed, err
 }
 
-// List returns the objects of a namespace, or of all if that is empty. Callers must not change them.
+// List returns the objects of a namespace, or of all if that is empty.
 func List[T Object](ctx context.Context, r *Registry, namespace string) ([]T, error) {
+	return Select[T](ctx, r, namespace, fields.Everything())
+}
+
+// Select is List for the objects with certain fields.
+func Select[T Object](ctx context.Context, r *Registry, namespace string, selector fields.Selector) ([]T, error) {
 	ctx, store := storeFor[T](ctx, r, namespace)
-	list, err := store.List(ctx, &metainternal.ListOptions{})
+	list, err := store.List(ctx, &metainternal.ListOptions{FieldSelector: selector})
 	if err != nil {
 		return nil, err
 	}

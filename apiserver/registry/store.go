@@ -17,7 +17,6 @@ import (
 	genericregistry "k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 	"k8s.io/apiserver/pkg/storage"
-	"k8s.io/client-go/tools/cache"
 
 	"wherry.dev/wherry/apiserver/store"
 	"wherry.dev/wherry/apiserver/table"
@@ -120,11 +119,7 @@ func (k Kind[T]) storeOptions(v *Version) *generic.StoreOptions {
 		AttrFunc:    k.attributes,
 	}
 	if k.IndexedField != "" {
-		value := func(obj runtime.Object) string { return k.fields(obj.(T))[k.IndexedField] }
-		options.TriggerFunc = storage.IndexerFuncs{k.IndexedField: value}
-		options.Indexers = &cache.Indexers{storage.FieldIndex(k.IndexedField): func(obj any) ([]string, error) {
-			return []string{value(obj.(T))}, nil
-		}}
+		options.TriggerFunc = storage.IndexerFuncs{k.IndexedField: func(obj runtime.Object) string { return k.fields(obj.(T))[k.IndexedField] }}
 	}
 	return options
 }
@@ -147,11 +142,7 @@ func (k Kind[T]) attributes(obj runtime.Object) (labels.Set, fields.Set, error) 
 }
 
 func (k Kind[T]) predicate(label labels.Selector, field fields.Selector) storage.SelectionPredicate {
-	predicate := storage.SelectionPredicate{Label: label, Field: field, GetAttrs: k.attributes}
-	if k.IndexedField != "" {
-		predicate.IndexFields = []string{k.IndexedField}
-	}
-	return predicate
+	return storage.SelectionPredicate{Label: label, Field: field, GetAttrs: k.attributes}
 }
 
 func (k Kind[T]) checkFieldLabel(label, value string) (string, string, error) {

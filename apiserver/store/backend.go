@@ -1,5 +1,5 @@
 // Package store keeps API objects in etcd. All resources share one client; what Wherry adds to the
-// apiserver library's storage is watch caches on demand, unique claims, and errors fit for clients.
+// apiserver library's storage is watches that share one feed, unique claims, and errors fit for clients.
 package store
 
 import (
@@ -14,11 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/storage"
-	"k8s.io/apiserver/pkg/storage/cacher"
 	"k8s.io/apiserver/pkg/storage/etcd3"
-	etcdfeature "k8s.io/apiserver/pkg/storage/feature"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 	"k8s.io/apiserver/pkg/storage/value"
@@ -41,6 +40,7 @@ const MaxObjectBytes = 1536 << 10
 type Backend struct {
 	client    *clientv3.Client
 	secrets   value.Transformer
+	feed      *feed
 	compactor *compactor
 	disk      disk
 }
@@ -52,29 +52,22 @@ func NewBackend(client *clientv3.Client, dir string, keys []EncryptionKey) (*Bac
 	if err != nil {
 		return nil, fmt.Errorf("preparing the encryption of Secrets: %w", err)
 	}
-	etcdfeature.DefaultFeatureSupportChecker.CheckClient(client.Ctx(), oneEndpoint{client}, storage.RequestWatchProgress)
-	return &Backend{client: guarded(client, disk(dir)), secrets: secrets, compactor: &compactor{kv: client.KV}, disk: disk(dir)}, nil
-}
-
-// oneEndpoint lets the library ask for etcd's version also with an in-process client, which has no endpoints.
-// Without the answer it refuses streaming lists and consistent reads from a cache.
-type oneEndpoint struct{ *clientv3.Client }
-
-func (c oneEndpoint) Endpoints() []string {
-	if endpoints := c.Client.Endpoints(); len(endpoints) > 0 {
-		return endpoints
-	}
-	return []string{"embedded"}
+	return &Backend{client: guarded(client, disk(dir)), secrets: secrets, feed: newFeed(client), compactor: &compactor{kv: client.KV}, disk: disk(dir)}, nil
 }
 
 // Check fails unless this server is in touch with most of the store's members.
 func (b *Backend) Check(ctx context.Context) error {
-	_, err := b.compactor.revision(ctx)
+	_, err := currentRevision(ctx, b.client)
 	return err
 }
 
-// Run compacts the store's history until ctx ends.
-func (b *Backend) Run(ctx context.Context) { b.compactor.run(ctx) }
+// Run feeds watches and compacts the store's history until ctx ends.
+func (b *Backend) Run(ctx context.Context) {
+	var compacting sync.WaitGroup
+	defer compacting.Wait()
+	compacting.Go(func() { b.compactor.run(ctx) })
+	b.feed.run(ctx)
+}
 
 // BuiltIn returns the storage options of built-in resources that codec encodes in the given version.
 // claims may be nil.
@@ -121,8 +114,8 @@ func (g optionsGetter) GetRESTOptions(resource schema.GroupResource, _ runtime.O
 }
 
 func (g optionsGetter) newStorage(
-	config *storagebackend.ConfigForResource, prefix string, keyFunc func(runtime.Object) (string, error),
-	newFunc, newListFunc func() runtime.Object, attrs storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
+	config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
+	newFunc, newListFunc func() runtime.Object, _ storage.AttrFunc, indexed storage.IndexerFuncs, _ *cache.Indexers,
 ) (storage.Interface, factory.DestroyFunc, error) {
 	client := &etcdkube.Client{Client: g.backend.client}
 	client.Kubernetes = client
@@ -139,14 +132,16 @@ func (g optionsGetter) newStorage(
 	if err != nil {
 		return nil, nil, err
 	}
-	cached := &onDemandCache{Interface: raw, config: cacher.Config{
-		Storage: raw, Versioner: versioner, Codec: config.Codec,
-		GroupResource: config.GroupResource, ResourcePrefix: prefix, EventsHistoryWindow: config.EventsHistoryWindow,
-		KeyFunc: keyFunc, NewFunc: newFunc, NewListFunc: newListFunc,
-		GetAttrsFunc: attrs, IndexerFuncs: triggers, Indexers: indexers,
-	}}
-	return translated{cached, g.backend.disk}, sync.OnceFunc(func() {
-		cached.close()
+	t := &topic{
+		Interface: raw, feed: g.backend.feed, root: g.root, prefix: path.Join(g.root, prefix) + "/",
+		codec: config.Codec, transformer: transformer, newObject: newFunc, subscriptions: map[route]sets.Set[*subscription]{},
+	}
+	for field, value := range indexed { // A kind has at most one.
+		t.indexedField, t.indexedValue = field, value
+	}
+	t.feed.add(t)
+	return translated{t, g.backend.disk}, sync.OnceFunc(func() {
+		t.feed.remove(t)
 		raw.Close()
 	}), nil
 }

@@ -27,7 +27,7 @@ func (c *compactor) CompactRevision() int64 { return c.compacted.Load() }
 func (c *compactor) run(ctx context.Context) {
 	var previous int64
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-		current, err := c.revision(ctx)
+		current, err := currentRevision(ctx, c.kv)
 		if err == nil {
 			err = c.compact(ctx, previous)
 			previous = current
@@ -36,14 +36,6 @@ func (c *compactor) run(ctx context.Context) {
 			klog.FromContext(ctx).Error(err, "Cannot compact the store")
 		}
 	}, historyWindow, 0.1, true)
-}
-
-func (c *compactor) revision(ctx context.Context) (int64, error) {
-	response, err := c.kv.Get(ctx, builtInRoot, clientv3.WithCountOnly())
-	if err != nil {
-		return 0, err
-	}
-	return response.Header.Revision, nil
 }
 
 func (c *compactor) compact(ctx context.Context, revision int64) error {

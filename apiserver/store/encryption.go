@@ -62,7 +62,7 @@ func (b *Backend) Reencrypt(ctx context.Context) error {
 			return fmt.Errorf("writing %s: %w", key, err)
 		}
 	}
-	revision, err := b.compactor.revision(ctx)
+	revision, err := currentRevision(ctx, b.client)
 	if err != nil {
 		return err
 	}

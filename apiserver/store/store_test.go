@@ -1,17 +1,20 @@
 package store
 
 import (
+	"context"
 	"errors"
+	"maps"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
+	"pgregory.net/rapid"
 )
 
 func TestEtcdsErrorsBecomeStatuses(t *testing.T) {
@@ -31,18 +34,55 @@ func TestEtcdsErrorsBecomeStatuses(t *testing.T) {
 
 func TestAWatchThatIsNotReadIsEnded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		source, ended := watch.NewFakeWithOptions(watch.FakeOptions{ChannelSize: 100}), false
-		relay(t.Context(), source, func() { ended = true })
-		time.Sleep(time.Hour)
-		if synctest.Wait(); ended {
-			t.Fatal("a quiet watch was ended")
+		ctx, end := context.WithCancel(t.Context())
+		w := &watcher{sub: &subscription{end: end}, events: make(chan watch.Event, 1)}
+		if err := w.send(ctx, watch.Event{}); err != nil {
+			t.Fatal(err)
 		}
-		for range 100 {
-			source.Add(&corev1.Pod{})
+		began := time.Now()
+		if err := w.send(ctx, watch.Event{}); err == nil || time.Since(began) != slowWatcherLimit {
+			t.Errorf("the second event got %v after %v", err, time.Since(began))
 		}
-		time.Sleep(slowWatcherLimit + time.Second)
-		if synctest.Wait(); !ended || !source.IsStopped() {
-			t.Error("the watch still queues events")
+	})
+}
+
+func TestAWatchThatFallsFarBehindIsEnded(t *testing.T) {
+	ctx, end := context.WithCancel(t.Context())
+	all := &topic{feed: newFeed(nil), subscriptions: map[route]sets.Set[*subscription]{}}
+	sub, half := all.subscribe(scope{prefix: "/"}, end), &change{key: "/a", bytes: maxQueuedBytes / 2}
+	for range 3 {
+		all.publish(half)
+		all.publish(half)
+		all.take(sub)
+	}
+	if ctx.Err() != nil {
+		t.Fatal("a watch that keeps up was ended")
+	}
+	for range 3 {
+		all.publish(half)
+	}
+	if ctx.Err() == nil {
+		t.Error("the queue grows without bound")
+	}
+}
+
+func TestTheIndexAgreesWithTheHistory(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		x := &index{values: map[string]string{}, buckets: map[string]*bucket{}}
+		values, changed, names := map[string]string{}, map[string]int64{}, []string{"", "a", "b", "c"}
+		for revision := range rapid.Int64Range(1, 40).Draw(t, "writes") {
+			key, value := rapid.SampledFrom([]string{"1", "2", "3"}).Draw(t, "key"), rapid.SampledFrom(names).Draw(t, "value")
+			if before := x.move(key, value, revision); before != values[key] {
+				t.Fatalf("%s had %q, not %q", key, values[key], before)
+			}
+			changed[values[key]], changed[value], values[key] = revision, revision, value
+			for _, name := range names[1:] {
+				want := sets.KeySet(values)
+				maps.DeleteFunc(want, func(key string, _ sets.Empty) bool { return values[key] != name })
+				if b := x.buckets[name]; (b == nil) != (len(want) == 0) || (b != nil && !b.keys.Equal(want)) || x.lastChange(name) < changed[name] {
+					t.Fatalf("%s has %v and changed at %d, but the index says %v and %d", name, want, changed[name], b, x.lastChange(name))
+				}
+			}
 		}
 	})
 }

@@ -81,7 +81,6 @@ func (c Config) embed(log klog.Logger) *embed.Config {
 	// Writes are durable through the log, however long a batch stays open.
 	config.BackendBatchInterval = 5 * time.Second
 	config.AuthToken = ""
-	config.WatchProgressNotifyInterval = time.Minute
 	// The log since the last snapshot is replayed at start. The catch-up entries stay in memory, and spare a
 	// member that lags a copy of the whole store.
 	if config.SnapshotCount, config.SnapshotCatchUpEntries = 500, 100; c.Shared {
