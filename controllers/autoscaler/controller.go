@@ -31,14 +31,14 @@ type reconciler struct {
 	m           *control.Manager
 	events      record.EventRecorder
 	autoscalers control.Store[*autoscaler]
-	pods        control.Store[*corev1.Pod]
+	selected    func(namespace string, selector labels.Selector) []*corev1.Pod
 	// memories maps the UID of an autoscaler to its *memory.
 	memories sync.Map
 }
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	r := &reconciler{m: m, events: m.Recorder("horizontal-pod-autoscaler"), autoscalers: control.Cache[*autoscaler](m), pods: control.Cache[*corev1.Pod](m)}
+	r := &reconciler{m: m, events: m.Recorder("horizontal-pod-autoscaler"), autoscalers: control.Cache[*autoscaler](m), selected: control.Cache[*corev1.Pod](m).BySelector()}
 	c := control.New(m, "autoscaler", control.Workers, r.reconcile)
 	r.autoscalers.OnChange(func(old, now *autoscaler) {
 		if now == nil {
@@ -112,7 +112,7 @@ func (r *reconciler) propose(ctx context.Context, hpa *autoscaler, podSelector s
 		r.fail(hpa, autoscalingv2.ScalingActive, "InvalidSelector", errors.New("the target's scale has no usable selector"))
 		return 0, "", false
 	}
-	selected := pods.Filter(r.pods.In(hpa.Namespace), func(pod *corev1.Pod) bool { return pods.Active(pod) && selector.Matches(labels.Set(pod.Labels)) })
+	selected := pods.Filter(r.selected(hpa.Namespace, selector), pods.Active)
 	g := gauge{
 		api: r.m.Kinds.Discovery.RESTClient(), kinds: r.m.Kinds, namespace: hpa.Namespace, selector: podSelector,
 		sizer: sizer{pods: selected, current: current, tolerance: toleranceOf(&hpa.Spec), now: r.m.Clock.Now()},

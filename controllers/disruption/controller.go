@@ -12,6 +12,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
@@ -28,16 +29,17 @@ const evictionTimeout = 2 * time.Minute
 type budget = policyv1.PodDisruptionBudget
 
 type reconciler struct {
-	m      *control.Manager
-	events record.EventRecorder
-	pods   control.Store[*corev1.Pod]
+	m        *control.Manager
+	events   record.EventRecorder
+	selected func(namespace string, selector labels.Selector) []*corev1.Pod
 }
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	r, budgets := &reconciler{m, m.Recorder("disruption-controller"), control.Cache[*corev1.Pod](m)}, control.Cache[*budget](m)
+	store, budgets := control.Cache[*corev1.Pod](m), control.Cache[*budget](m)
+	r := &reconciler{m, m.Recorder("disruption-controller"), store.BySelector()}
 	c := control.For(m, "disruption", budgets, r.reconcile)
-	r.pods.OnEither(func(pod *corev1.Pod) {
+	store.OnEither(func(pod *corev1.Pod) {
 		for _, b := range budgets.In(pod.Namespace) {
 			if control.Matching[*corev1.Pod](b.Spec.Selector)(pod) {
 				c.Enqueue(control.KeyOf(b))
@@ -53,7 +55,7 @@ func Add(m *control.Manager) {
 }
 
 func (r *reconciler) reconcile(ctx context.Context, b *budget) (recheckIn time.Duration, _ error) {
-	selected := pods.Filter(r.pods.In(b.Namespace), control.Matching[*corev1.Pod](b.Spec.Selector))
+	selected := r.selected(b.Namespace, control.Selector(b.Spec.Selector))
 	expected, countErr := r.expected(ctx, b, selected)
 	if countErr != nil {
 		r.events.Eventf(b, corev1.EventTypeWarning, "CalculateExpectedPodCountFailed", "Failed to calculate the number of expected pods: %v", countErr)

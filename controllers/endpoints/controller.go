@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,13 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"wherry.dev/wherry/controllers/internal/control"
-	"wherry.dev/wherry/controllers/internal/pods"
 )
 
 type reconciler struct {
 	m        *control.Manager
 	services control.Store[*corev1.Service]
-	pods     control.Store[*corev1.Pod]
+	selected func(namespace string, selector labels.Selector) []*corev1.Pod
 	nodes    control.Store[*corev1.Node]
 	legacy   control.Store[*legacyEndpoints]
 	slicesOf func(service string) []*discoveryv1.EndpointSlice
@@ -27,11 +28,11 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	slices := control.Cache[*discoveryv1.EndpointSlice](m)
+	published, pods := control.Cache[*discoveryv1.EndpointSlice](m), control.Cache[*corev1.Pod](m)
 	r := &reconciler{
-		m: m, services: control.Cache[*corev1.Service](m), pods: control.Cache[*corev1.Pod](m),
+		m: m, services: control.Cache[*corev1.Service](m), selected: pods.BySelector(),
 		nodes: control.Cache[*corev1.Node](m), legacy: control.Cache[*legacyEndpoints](m),
-		slicesOf: slices.Index("service", func(slice *discoveryv1.EndpointSlice) []string {
+		slicesOf: published.Index("service", func(slice *discoveryv1.EndpointSlice) []string {
 			if !isOurs(slice) {
 				return nil
 			}
@@ -41,18 +42,28 @@ func Add(m *control.Manager) {
 	c := control.New(m, "endpoints", control.Workers, r.reconcile)
 	r.services.OnEither(func(service *corev1.Service) { c.Enqueue(control.KeyOf(service)) })
 	r.legacy.OnEither(func(e *legacyEndpoints) { c.Enqueue(control.KeyOf(e)) })
-	slices.OnEither(func(slice *discoveryv1.EndpointSlice) {
+	published.OnEither(func(slice *discoveryv1.EndpointSlice) {
 		if isOurs(slice) {
 			c.Enqueue(serviceOf(slice))
 		}
 	})
-	r.pods.OnEither(func(pod *corev1.Pod) {
+	// A Service can only select the pods that have any one label of its selector.
+	demanding := r.services.Index("selector", func(service *corev1.Service) []string {
+		if len(service.Spec.Selector) == 0 {
+			return nil
+		}
+		key := slices.Max(slices.Collect(maps.Keys(service.Spec.Selector)))
+		return []string{control.LabelKey(service.Namespace, key, service.Spec.Selector[key])}
+	})
+	pods.OnEither(func(pod *corev1.Pod) {
 		if len(addressesOf(pod)) == 0 {
 			return
 		}
-		for _, service := range r.services.In(pod.Namespace) {
-			if selects(service, pod) {
-				c.Enqueue(control.KeyOf(service))
+		for key, value := range pod.Labels {
+			for _, service := range demanding(control.LabelKey(pod.Namespace, key, value)) {
+				if selectorOf(service).Matches(labels.Set(pod.Labels)) {
+					c.Enqueue(control.KeyOf(service))
+				}
 			}
 		}
 	})
@@ -74,8 +85,7 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (time.Durat
 	case len(service.Spec.Selector) == 0:
 		return 0, r.apply(ctx, pack(mirror(legacy), have))
 	}
-	selected := pods.Filter(r.pods.In(key.Namespace), func(pod *corev1.Pod) bool { return selects(service, pod) })
-	want := fromPods(service, selected, func(node string) string { return zone(r.nodes.Get("", node)) })
+	want := fromPods(service, r.selected(key.Namespace, selectorOf(service)), func(node string) string { return zone(r.nodes.Get("", node)) })
 	p := pack(want, have)
 	if service.DeletionTimestamp != nil { // The garbage collector may be removing the slices.
 		p.Create = nil
@@ -98,8 +108,8 @@ func (r *reconciler) apply(ctx context.Context, p plan) error {
 	return nil
 }
 
-func selects(service *corev1.Service, pod *corev1.Pod) bool {
-	return len(service.Spec.Selector) > 0 && labels.ValidatedSetSelector(service.Spec.Selector).Matches(labels.Set(pod.Labels))
+func selectorOf(service *corev1.Service) labels.Selector {
+	return labels.SelectorFromValidatedSet(service.Spec.Selector)
 }
 
 func zone(node *corev1.Node) string {

@@ -48,6 +48,8 @@ func (p *pod) parseAffinity() {
 	}
 }
 
+func (p *pod) hasAffinity() bool { return len(p.attract)+len(p.repel)+len(p.prefer) > 0 }
+
 // narrow adds to a selector the values that a pod has for some label keys.
 func narrow(selector labels.Selector, p *pod, op selection.Operator, keys []string) labels.Selector {
 	for _, key := range keys {

@@ -6,10 +6,12 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,8 +41,9 @@ type scheduler struct {
 	classes    control.Store[*storagev1.StorageClass]
 	budgets    control.Store[*policyv1.PodDisruptionBudget]
 
-	// parsed carries the pods that have not changed from one pass to the next.
-	parsed map[*corev1.Pod]*pod
+	mu sync.Mutex
+	// models carries the nodes on which nothing has changed from one pass to the next.
+	models map[string]*node
 }
 
 // Add adds the scheduler.
@@ -51,7 +54,9 @@ func Add(m *control.Manager) {
 		claims: control.Cache[*corev1.PersistentVolumeClaim](m), volumes: control.Cache[*corev1.PersistentVolume](m),
 		classes: control.Cache[*storagev1.StorageClass](m), budgets: control.Cache[*policyv1.PodDisruptionBudget](m),
 	}
-	s.onNode = pods.ByNode(s.pods)
+	s.onNode, s.models = pods.ByNode(s.pods), map[string]*node{}
+	s.pods.OnEither(func(p *corev1.Pod) { s.forget(p.Spec.NodeName) })
+	s.nodes.OnEither(func(n *corev1.Node) { s.forget(n.Name) })
 	c := control.New(m, "scheduler", 1, s.pass)
 	wakeOn(c, s.pods, podChanged)
 	wakeOn(c, s.nodes, func(old, now *corev1.Node) bool {
@@ -84,30 +89,37 @@ func isWaiting(p *corev1.Pod) bool {
 }
 
 func (s *scheduler) pass(ctx context.Context, _ struct{}) (time.Duration, error) {
-	if pods.Count(s.onNode(""), isWaiting) == 0 {
-		s.parsed = nil
+	waiting := pods.Filter(s.onNode(""), isWaiting)
+	if len(waiting) == 0 {
 		return 0, nil
 	}
-	return 0, control.Each(decide(s.observe()), func(d decision) error { return client.IgnoreNotFound(s.apply(ctx, d)) })
+	return 0, control.Each(decide(s.observe(waiting)), func(d decision) error {
+		s.forget(cmp.Or(d.Node, d.Nominated))
+		return client.IgnoreNotFound(s.apply(ctx, d))
+	})
 }
 
-func (s *scheduler) observe() observed {
+func (s *scheduler) observe(waiting []*corev1.Pod) observed {
 	seen := observed{
-		Nodes: s.nodes.All(), Namespaces: s.namespaces.All(), Budgets: s.budgets.All(),
+		Waiting: waiting, Namespaces: s.namespaces.All(), Budgets: s.budgets.All(),
 		Claims: s.claims.All(), Volumes: s.volumes.All(), Classes: s.classes.All(),
 	}
-	parsed := make(map[*corev1.Pod]*pod, len(s.parsed))
-	for _, p := range s.pods.All() {
-		if podinfo.Ended(p) {
-			continue
+	// A change that comes after this lock is taken is followed by a call of forget.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, n := range s.nodes.All() {
+		if s.models[n.Name] == nil {
+			s.models[n.Name] = newNode(n, s.onNode(n.Name))
 		}
-		if parsed[p] = s.parsed[p]; parsed[p] == nil {
-			parsed[p] = parse(p)
-		}
-		seen.Pods = append(seen.Pods, parsed[p])
+		seen.Nodes = append(seen.Nodes, s.models[n.Name])
 	}
-	s.parsed = parsed
 	return seen
+}
+
+func (s *scheduler) forget(node string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.models, node)
 }
 
 func (s *scheduler) apply(ctx context.Context, d decision) error {

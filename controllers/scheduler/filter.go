@@ -31,7 +31,11 @@ func newAttempt(w *world, p *pod) (*attempt, string) {
 	if a.volumes, obstacle = w.storage.volumesOf(p); obstacle != "" {
 		return nil, obstacle
 	}
+	indifferent := !p.hasAffinity() && len(a.spread) == 0 && !slices.ContainsFunc(a.volumes.claims, isForOnePod)
 	for _, n := range w.nodes {
+		if indifferent && n.withAffinity == 0 {
+			continue
+		}
 		for _, other := range n.pods {
 			a.count(other, n, +1)
 		}

@@ -13,10 +13,10 @@ import (
 	"wherry.dev/wherry/controllers/internal/control"
 )
 
-// observed is all that bears on scheduling. Its pods are those that have not ended.
+// observed is all that bears on scheduling. A decision counts the waiting pods in on the nodes that it chooses.
 type observed struct {
-	Pods       []*pod
-	Nodes      []*corev1.Node
+	Waiting    []*corev1.Pod
+	Nodes      []*node
 	Namespaces []*corev1.Namespace
 	Claims     []*corev1.PersistentVolumeClaim
 	Volumes    []*corev1.PersistentVolume
@@ -42,11 +42,9 @@ type decision struct {
 
 func decide(seen observed) []decision {
 	w := newWorld(seen)
-	var waiting []*pod
-	for _, p := range seen.Pods {
-		if p.Spec.NodeName == "" && isWaiting(p.Pod) {
-			waiting = append(waiting, p)
-		}
+	waiting := make([]*pod, len(seen.Waiting))
+	for i, p := range seen.Waiting {
+		waiting[i] = parse(p)
 	}
 	// Among equals, a pod for which room was made has the first right to it.
 	slices.SortFunc(waiting, func(a, b *pod) int {
@@ -71,7 +69,7 @@ func (w *world) place(p *pod) decision {
 		d.Why = fmt.Sprintf("0/%d nodes are available: %s.", len(w.nodes), obstacle)
 		return d
 	}
-	var feasible []*node
+	feasible := make([]*node, 0, len(w.nodes))
 	reasons := map[string]int{}
 	for _, n := range w.nodes {
 		objections := a.objections(n)

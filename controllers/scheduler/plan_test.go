@@ -8,8 +8,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
+	"wherry.dev/wherry/controllers/internal/pods"
 	"wherry.dev/wherry/controllers/internal/podtest"
 )
 
@@ -33,11 +35,15 @@ func required(kind, app, key string) string {
 	return fmt.Sprintf("affinity: {%s: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: %s, labelSelector: {matchLabels: {app: %s}}}]}}", kind, key, app)
 }
 
-func parseAll(all []*corev1.Pod) (parsed []*pod) {
-	for _, p := range all {
-		parsed = append(parsed, parse(p))
+func observe(all []*corev1.Pod, nodes ...*corev1.Node) observed {
+	on := func(node string) []*corev1.Pod {
+		return pods.Filter(all, func(p *corev1.Pod) bool { return p.Spec.NodeName == node })
 	}
-	return parsed
+	seen := observed{Waiting: pods.Filter(on(""), isWaiting)}
+	for _, n := range nodes {
+		seen.Nodes = append(seen.Nodes, newNode(n, on(n.Name)))
+	}
+	return seen
 }
 
 func summary(d decision) string {
@@ -111,13 +117,35 @@ func TestPlacement(t *testing.T) {
 		for name, spec := range test.others {
 			all = append(all, testPod(name, spec))
 		}
-		decisions := decide(observed{
-			Pods: parseAll(all), Nodes: []*corev1.Node{testNode("a", test.nodeA), testNode("b", "")},
-			Budgets: []*policyv1.PodDisruptionBudget{podtest.Parse[policyv1.PodDisruptionBudget]("{metadata: {namespace: ns}, spec: {selector: {matchLabels: {app: guarded}}}}")},
-		})
+		seen := observe(all, testNode("a", test.nodeA), testNode("b", ""))
+		seen.Budgets = []*policyv1.PodDisruptionBudget{podtest.Parse[policyv1.PodDisruptionBudget]("{metadata: {namespace: ns}, spec: {selector: {matchLabels: {app: guarded}}}}")}
+		decisions := decide(seen)
 		if got := summary(decisions[0]); got != test.want {
 			t.Errorf("%s:\n got %s\nwant %s", test.name, got, test.want)
 		}
+	}
+}
+
+func TestPodsOfOneControllerKeepApart(t *testing.T) {
+	var nodes []*corev1.Node
+	for _, name := range []string{"a1", "a2", "a3", "b1", "b2"} {
+		n := testNode(name, "")
+		n.Labels[corev1.LabelTopologyZone] = name[:1]
+		nodes = append(nodes, n)
+	}
+	// Were free room all that counted, zone b would get none.
+	all := []*corev1.Pod{testPod("x-1", "nodeName: b1, "+cpu(3)), testPod("x-2", "nodeName: b2, "+cpu(3))}
+	for i := range 4 {
+		p := testPod(fmt.Sprint("web-", i), "")
+		p.OwnerReferences = []metav1.OwnerReference{{UID: "web", Controller: new(true)}}
+		all = append(all, p)
+	}
+	var got []string
+	for _, d := range decide(observe(all, nodes...)) {
+		got = append(got, d.Node)
+	}
+	if want := []string{"a1", "b1", "a2", "b2"}; !slices.Equal(got, want) {
+		t.Errorf("the pods went to %v, want %v", got, want)
 	}
 }
 
@@ -126,7 +154,7 @@ func TestRoomThatIsBeingMadeIsKeptAndNotMadeTwice(t *testing.T) {
 	new(podtest.World).Delete(leaving)
 	nominee.Status.NominatedNodeName = "a"
 	all := []*corev1.Pod{leaving, nominee, testPod("bystander", "nodeName: a, "+cpu(1)), testPod("opportunist", cpu(1))}
-	decisions := decide(observed{Pods: parseAll(all), Nodes: []*corev1.Node{testNode("a", "")}})
+	decisions := decide(observe(all, testNode("a", "")))
 	if summary(decisions[0]) != "a without []" || decisions[1].Node != "" {
 		t.Errorf("got %q and %q, want both to wait", summary(decisions[0]), summary(decisions[1]))
 	}
@@ -158,7 +186,7 @@ func TestNoNodeIsEverOvercommitted(t *testing.T) {
 			},
 			"catch up": func(*rapid.T) { ghosts = nil },
 			"schedule": func(t *rapid.T) {
-				for _, d := range decide(observed{Pods: parseAll(slices.Concat(w.Pods, ghosts)), Nodes: nodes}) {
+				for _, d := range decide(observe(slices.Concat(w.Pods, ghosts), nodes...)) {
 					if rapid.IntRange(0, 4).Draw(t, "write fails") == 4 {
 						continue
 					}

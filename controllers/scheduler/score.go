@@ -18,6 +18,7 @@ func (a *attempt) best(feasible []*node) *node {
 	if i := slices.IndexFunc(feasible, func(n *node) bool { return n.Name == a.pod.Status.NominatedNodeName }); i >= 0 || len(feasible) == 1 {
 		return feasible[max(i, 0)]
 	}
+	siblings := a.siblings()
 	scores, raw := make([]float64, len(feasible)), make([]int, len(feasible))
 	for _, wish := range []struct {
 		weight float64
@@ -26,7 +27,7 @@ func (a *attempt) best(feasible []*node) *node {
 		{3, func(n *node) int { return -a.discouragingTaints(n) }},
 		{2, a.preferredNodes()},
 		{2, a.affinity.liking.on},
-		{2, func(n *node) int { return -a.spread.crowding(n) }},
+		{2, func(n *node) int { return -a.spread.crowding(n) - siblings(n) }},
 	} {
 		for i, n := range feasible {
 			raw[i] = wish.rate(n)

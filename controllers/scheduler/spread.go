@@ -2,11 +2,9 @@ package scheduler
 
 import (
 	"maps"
-	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/utils/ptr"
@@ -21,15 +19,20 @@ type spread struct {
 	self     int
 	eligible map[*node]bool
 	counts   map[string]int
+	// sorted holds the counts in order, from when they are needed until one changes.
+	sorted []int
 }
 
 type spreads []*spread
 
 func (a *attempt) newSpreads() (all spreads) {
 	p := a.pod
-	add := func(c corev1.TopologySpreadConstraint, selects func(*pod) bool) {
-		s := &spread{TopologySpreadConstraint: c, selects: selects, eligible: map[*node]bool{}, counts: map[string]int{}}
-		if selects(p) {
+	for _, c := range p.Spec.TopologySpreadConstraints {
+		selector := narrow(control.Selector(c.LabelSelector), p, selection.In, c.MatchLabelKeys)
+		s := &spread{TopologySpreadConstraint: c, eligible: map[*node]bool{}, counts: map[string]int{}, selects: func(other *pod) bool {
+			return other.Namespace == p.Namespace && selector.Matches(labels.Set(other.Labels))
+		}}
+		if s.selects(p) {
 			s.self = 1
 		}
 		for _, n := range a.nodes {
@@ -38,21 +41,6 @@ func (a *attempt) newSpreads() (all spreads) {
 			}
 		}
 		all = append(all, s)
-	}
-	for _, c := range p.Spec.TopologySpreadConstraints {
-		selector := narrow(control.Selector(c.LabelSelector), p, selection.In, c.MatchLabelKeys)
-		add(c, func(other *pod) bool {
-			return other.Namespace == p.Namespace && selector.Matches(labels.Set(other.Labels))
-		})
-	}
-	// Unless told otherwise, the pods of one controller keep apart where they can.
-	if owner := metav1.GetControllerOfNoCopy(p); owner != nil && len(all) == 0 && len(a.nodes) > 1 {
-		for _, key := range []string{corev1.LabelHostname, corev1.LabelTopologyZone} {
-			add(corev1.TopologySpreadConstraint{TopologyKey: key, WhenUnsatisfiable: corev1.ScheduleAnyway}, func(other *pod) bool {
-				ref := metav1.GetControllerOfNoCopy(other)
-				return ref != nil && ref.UID == owner.UID
-			})
-		}
 	}
 	return all
 }
@@ -71,6 +59,7 @@ func (all spreads) count(other *pod, n *node, delta int) {
 	for _, s := range all {
 		if s.eligible[n] && other.DeletionTimestamp == nil && s.selects(other) {
 			s.counts[n.Labels[s.TopologyKey]] += delta
+			s.sorted = nil
 		}
 	}
 }
@@ -96,11 +85,14 @@ func (s *spread) fewest() int {
 	if len(s.counts) < int(ptr.Deref(s.MinDomains, 1)) {
 		return 0
 	}
-	fewest := math.MaxInt32
-	for _, count := range s.counts {
-		fewest = min(fewest, count)
+	return s.inOrder()[0]
+}
+
+func (s *spread) inOrder() []int {
+	if s.sorted == nil {
+		s.sorted = slices.Sorted(maps.Values(s.counts))
 	}
-	return fewest
+	return s.sorted
 }
 
 // crowding counts the pods that a pod would rather not join on a node.
@@ -111,7 +103,7 @@ func (all spreads) crowding(n *node) (total int) {
 		case s.eligible[n]:
 			total += s.counts[n.Labels[s.TopologyKey]]
 		default: // A node outside every domain must not look like an empty one.
-			total += slices.Max(slices.Collect(maps.Values(s.counts)))
+			total += s.inOrder()[len(s.counts)-1]
 		}
 	}
 	return total

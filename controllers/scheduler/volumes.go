@@ -35,13 +35,13 @@ type volumeChoice struct {
 	Volume *volume
 }
 
-func newStorage(seen observed, nodes map[string]*node) *storage {
+func newStorage(seen observed, nodeNamed func(string) *node) *storage {
 	s := &storage{
 		claims: map[control.Key]*claim{}, classes: map[string]*storagev1.StorageClass{},
 		volumeOf: map[*claim]*volume{}, nodeOf: map[*claim]*node{},
 	}
 	for _, c := range seen.Claims {
-		s.claims[control.KeyOf(c)], s.nodeOf[c] = c, nodes[c.Annotations[volumehelper.AnnSelectedNode]]
+		s.claims[control.KeyOf(c)], s.nodeOf[c] = c, nodeNamed(c.Annotations[volumehelper.AnnSelectedNode])
 	}
 	for _, class := range seen.Classes {
 		s.classes[class.Name] = class
@@ -115,9 +115,11 @@ func (v *podVolumes) awaited() bool {
 	return slices.ContainsFunc(v.claims, func(c *claim) bool { return c.Status.Phase != corev1.ClaimBound })
 }
 
+func isForOnePod(c *claim) bool { return slices.Contains(c.Spec.AccessModes, corev1.ReadWriteOncePod) }
+
 func (v *podVolumes) count(other *pod, delta int) {
 	for _, c := range v.claims {
-		if c.Namespace == other.Namespace && slices.Contains(other.claims, c.Name) && slices.Contains(c.Spec.AccessModes, corev1.ReadWriteOncePod) {
+		if c.Namespace == other.Namespace && slices.Contains(other.claims, c.Name) && isForOnePod(c) {
 			v.rivals += delta
 		}
 	}
