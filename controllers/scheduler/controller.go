@@ -81,7 +81,7 @@ func wakeOn[T control.Object](c *control.Controller[struct{}], store control.Sto
 
 func podChanged(old, now *corev1.Pod) bool {
 	return old.Generation != now.Generation || old.Spec.NodeName != now.Spec.NodeName || !maps.Equal(old.Labels, now.Labels) ||
-		podinfo.Ended(old) != podinfo.Ended(now) || pods.Active(old) != pods.Active(now) || !maps.Equal(requests(old), requests(now))
+		podinfo.Ended(old) != podinfo.Ended(now) || pods.Active(old) != pods.Active(now) || !new(requests(old)).equal(requests(now))
 }
 
 func isWaiting(p *corev1.Pod) bool {

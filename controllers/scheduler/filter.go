@@ -106,9 +106,9 @@ func (a *attempt) portTaken(n *node) bool {
 }
 
 func (a *attempt) lacking(n *node) (reasons []string) {
-	for name, amount := range a.pod.requests {
+	for name, amount := range a.pod.requests.all {
 		switch {
-		case amount == 0 || amount <= n.allocatable[name]-n.requested[name]:
+		case amount == 0 || amount <= n.allocatable.of(name)-n.requested.of(name):
 		case name == corev1.ResourcePods:
 			reasons = append(reasons, "Too many pods")
 		default:

@@ -4,13 +4,14 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"wherry.dev/wherry/controllers/internal/pods"
 )
 
 // A pod that requests little or nothing still uses something.
-var leastUse = amounts{corev1.ResourceCPU: 100, corev1.ResourceMemory: 200 << 20}
+var leastUse = amountsOf(corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("200Mi")})
 
 // best picks among the nodes that fit. The pod's wishes weigh as they do in Kubernetes, and free room
 // settles what they leave open.
@@ -64,8 +65,8 @@ func (a *attempt) preferredNodes() func(*node) int {
 // freeShare returns how much of a node would be left, from 1 for all of it down toward 0.
 func (a *attempt) freeShare(n *node) (share float64) {
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-		used := max(n.requested[name]+a.pod.requests[name], leastUse[name]*int64(len(n.pods)+1))
-		share += 1 / (1 + float64(used)/float64(max(n.allocatable[name], 1))) / 2
+		used := max(n.requested.of(name)+a.pod.requests.of(name), leastUse.of(name)*int64(len(n.pods)+1))
+		share += 1 / (1 + float64(used)/float64(max(n.allocatable.of(name), 1))) / 2
 	}
 	return share
 }

@@ -1,9 +1,5 @@
 package scheduler
 
-import (
-	corev1 "k8s.io/api/core/v1"
-)
-
 // siblings returns how many pods of the same controller a pod would join on a node and in its zone.
 // Unless they have spread constraints of their own, such pods keep apart where they can.
 func (a *attempt) siblings() func(*node) int {
@@ -13,13 +9,13 @@ func (a *attempt) siblings() func(*node) int {
 	}
 	zones, most := map[string]int{}, 0
 	for _, n := range a.nodes {
-		if zone, ok := n.Labels[corev1.LabelTopologyZone]; ok && a.selects(n) {
-			zones[zone] += n.owned[owner]
-			most = max(most, zones[zone])
+		if n.zone != "" && a.selects(n) {
+			zones[n.zone] += n.owned[owner]
+			most = max(most, zones[n.zone])
 		}
 	}
 	return func(n *node) int {
-		inZone, ok := zones[n.Labels[corev1.LabelTopologyZone]]
+		inZone, ok := zones[n.zone]
 		if !ok { // A node outside every zone must not look like one in an empty zone.
 			inZone = most
 		}

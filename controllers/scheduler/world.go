@@ -2,16 +2,13 @@ package scheduler
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	resourcehelper "k8s.io/component-helpers/resource"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"wherry.dev/wherry/controllers/internal/pods"
@@ -50,6 +47,7 @@ func (w *world) named(name string) *node {
 // A node keeps sums over its pods, so that most pods are placed without a look at any other.
 type node struct {
 	*corev1.Node
+	zone                   string
 	pods                   []*pod
 	allocatable, requested amounts
 	// owned counts the pods that are not terminating, by their controller.
@@ -58,7 +56,7 @@ type node struct {
 }
 
 func newNode(object *corev1.Node, bound []*corev1.Pod) *node {
-	n := &node{Node: object, allocatable: amountsOf(object.Status.Allocatable), requested: amounts{}, owned: map[types.UID]int{}}
+	n := &node{Node: object, allocatable: amountsOf(object.Status.Allocatable), zone: object.Labels[corev1.LabelTopologyZone], owned: map[types.UID]int{}}
 	for _, p := range bound {
 		if !podinfo.Ended(p) {
 			n.add(parse(p))
@@ -78,8 +76,8 @@ func (n *node) remove(p *pod) {
 }
 
 func (n *node) count(p *pod, delta int) {
-	for name, amount := range p.requests {
-		n.requested[name] += int64(delta) * amount
+	for name, amount := range p.requests.all {
+		n.requested.add(name, int64(delta)*amount)
 	}
 	if p.DeletionTimestamp == nil {
 		n.owned[p.owner] += delta
@@ -115,31 +113,4 @@ func parse(p *corev1.Pod) *pod {
 	}
 	parsed.parseAffinity()
 	return parsed
-}
-
-// amounts counts CPU in thousandths, and all else in whole units.
-type amounts map[corev1.ResourceName]int64
-
-// largestAmount is beyond any machine, and lets the requests of a full node add up without overflow.
-const largestAmount = math.MaxInt64 >> 10
-
-func amountsOf(list corev1.ResourceList) amounts {
-	out := make(amounts, len(list)+1)
-	for name, quantity := range list {
-		var scale resource.Scale
-		if name == corev1.ResourceCPU {
-			scale = resource.Milli
-		}
-		if out[name] = largestAmount; quantity.Cmp(*resource.NewScaledQuantity(largestAmount, scale)) < 0 {
-			out[name] = quantity.ScaledValue(scale)
-		}
-	}
-	return out
-}
-
-// requests counts a pod that is being resized at the larger of its two sizes.
-func requests(p *corev1.Pod) amounts {
-	out := amountsOf(resourcehelper.PodRequests(p, resourcehelper.PodResourcesOptions{UseStatusResources: true}))
-	out[corev1.ResourcePods] = 1
-	return out
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,9 @@ import (
 
 // A Family ties owners to the children that they select: ReplicaSets to pods, for one.
 type Family[O, C Object] struct {
+	// Patience, if set, says how long an owner may wait to hear that a child changed in no more than its status.
+	Patience func(owner O, was C) time.Duration
+
 	owners   Store[O]
 	children Store[C]
 	orphans  func(namespace string) []C
@@ -23,9 +27,14 @@ type Family[O, C Object] struct {
 
 // NewFamily wakes a controller of owners when one of their children changes, or an orphan that they select.
 func NewFamily[O, C Object](c *Controller[Key], owners Store[O], children Store[C], selects func(O) func(C) bool) *Family[O, C] {
-	WakeOwner(c, owners, children)
+	f := &Family[O, C]{owners: owners, children: children, selects: selects}
 	var none C
 	children.OnChange(func(old, now C) {
+		for _, child := range []C{old, now} {
+			if key, owned := ownerOf(child, owners); owned {
+				c.EnqueueAfter(key, f.patience(key, old, now))
+			}
+		}
 		if now == none || metav1.GetControllerOfNoCopy(now) != nil {
 			return
 		}
@@ -38,22 +47,43 @@ func NewFamily[O, C Object](c *Controller[Key], owners Store[O], children Store[
 			}
 		}
 	})
-	orphans := children.Index("orphans", func(child C) []string {
+	f.orphans = children.Index("orphans", func(child C) []string {
 		if metav1.GetControllerOfNoCopy(child) != nil {
 			return nil
 		}
 		return []string{child.GetNamespace()}
 	})
-	return &Family[O, C]{owners, children, orphans, selects}
+	return f
+}
+
+func (f *Family[O, C]) patience(key Key, old, now C) time.Duration {
+	var noOwner O
+	var none C
+	owner := f.owners.Get(key.Namespace, key.Name)
+	if f.Patience == nil || owner == noOwner || old == none || now == none || now.GetDeletionTimestamp() != nil ||
+		!labels.Equals(old.GetLabels(), now.GetLabels()) || !metav1.IsControlledBy(old, owner) || !metav1.IsControlledBy(now, owner) {
+		return 0
+	}
+	return f.Patience(owner, old)
 }
 
 // WakeOwner wakes a controller of owners when an object that one of them controls changes.
 func WakeOwner[O, C Object](c *Controller[Key], owners Store[O], children Store[C]) {
 	children.OnEither(func(child C) {
-		if ref := metav1.GetControllerOfNoCopy(child); ref != nil && ref.Kind == owners.kind.Kind {
-			c.Enqueue(Key{Namespace: child.GetNamespace(), Name: ref.Name})
+		if key, owned := ownerOf(child, owners); owned {
+			c.Enqueue(key)
 		}
 	})
+}
+
+func ownerOf[O, C Object](child C, owners Store[O]) (Key, bool) {
+	var none C
+	if child != none {
+		if ref := metav1.GetControllerOfNoCopy(child); ref != nil && ref.Kind == owners.kind.Kind {
+			return Key{Namespace: child.GetNamespace(), Name: ref.Name}, true
+		}
+	}
+	return Key{}, false
 }
 
 // Claim adopts the orphans that an owner selects, releases the children that it no longer does, and
