@@ -95,7 +95,8 @@ func onHost(ctx context.Context, c config.Config, role func(context.Context, con
 	if !fixed {
 		parts.Go(func() error { return followAddress(ctx, c.NodeIP) })
 	}
-	parts.Go(func() error { returnIdleMemory(ctx); return nil })
+	parts.Go(func() error { paceCollector(ctx); return nil })
+	parts.Go(func() error { restWhenIdle(ctx); return nil })
 	return parts.Wait()
 }
 

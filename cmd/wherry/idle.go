@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"runtime/debug"
+	"runtime/metrics"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+const (
+	quietPeriod = 10 * time.Second
+	// quietBytes is more than heartbeats and probes allocate in a period.
+	quietBytes = 2 << 20
+	// busyBytes is an amount of garbage that is worth a collection.
+	busyBytes = 16 << 20
+
+	// Work shows within a glance, as more than stirBytes allocated.
+	glance    = 250 * time.Millisecond
+	stirBytes = 1 << 20
+
+	// A timer may fire this much later than it is due. The first is the kernel's default.
+	busySlack, idleSlack = 50 * time.Microsecond, 100 * time.Millisecond
+)
+
+// restWhenIdle makes the process as cheap as it can be whenever work is followed by quiet.
+//
+// Go collects only when the heap grows, and keeps room for it to double, so an idle process would stay at its peak.
+// And the libraries have some thirty timers that cannot be turned off. They do next to nothing, but waking for each
+// is most of the idle CPU. With slack, the kernel serves several with one wake-up. Packets and events never wait for it.
+func restWhenIdle(ctx context.Context) {
+	// A process that replaced an idle one has its slack.
+	setTimerSlack(busySlack)
+	var trimmed uint64
+	for {
+		total, ok := awaitAllocation(ctx, quietPeriod, func(bytes uint64) bool { return bytes < quietBytes })
+		if !ok {
+			return
+		}
+		if total-trimmed > busyBytes {
+			debug.FreeOSMemory()
+			unmapProgram()
+			trimmed = total
+		}
+		setTimerSlack(idleSlack)
+		awaitAllocation(ctx, glance, func(bytes uint64) bool { return bytes > stirBytes })
+		setTimerSlack(busySlack)
+	}
+}
+
+// awaitAllocation returns the bytes allocated so far, after a period whose own share passes a test, unless ctx ends.
+func awaitAllocation(ctx context.Context, period time.Duration, passes func(bytes uint64) bool) (total uint64, ok bool) {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	err := wait.PollUntilContextCancel(ctx, period, false, func(context.Context) (bool, error) {
+		previous := sample[0].Value.Uint64()
+		metrics.Read(sample)
+		total = sample[0].Value.Uint64()
+		return passes(total - previous), nil
+	})
+	return total, err == nil
+}
+
+// setTimerSlack does nothing in a program that is built with cgo.
+func setTimerSlack(slack time.Duration) {
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0)
+}
+
+// unmapProgram lets go of the pages of the program's own file. Most ran once, for the start or for work that is over,
+// and the kernel reclaims a page sooner if nobody maps it. Those in use come back from its cache.
+func unmapProgram() {
+	self, err := procfs.Self()
+	if err != nil {
+		return
+	}
+	program, _ := self.Executable()
+	mappings, _ := self.ProcMaps()
+	for _, m := range mappings {
+		// Only code is sure to be as the file has it. A loader may have changed read-only data.
+		if m.Pathname == program && m.Perms.Execute {
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, unix.MADV_DONTNEED) // It is only advice.
+		}
+	}
+}
