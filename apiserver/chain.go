@@ -35,8 +35,8 @@ func (s *Server) chain(c *config) (*genericapiserver.GenericAPIServer, error) {
 	}
 	c.OpenAPIV3Config = definitions.V3()
 	c.AggregatedDiscoveryGroupManager = aggregated.NewResourceManager("apis")
-	// Once server-side apply has its schemas, nothing needs these.
-	defer func() { c.OpenAPIV3Config.Definitions = nil }()
+	// Once server-side apply has its schemas, nothing needs the definitions. The library's function holds them too.
+	defer func() { c.OpenAPIV3Config.Definitions, c.OpenAPIV3Config.GetOperationIDAndTagsFromRoute = nil, nil }()
 
 	custom, err := (&apiextensions.Config{
 		GenericConfig: s.libraryConfig(c, apiextensions.Codecs, apiextensionsv1.SchemeGroupVersion),

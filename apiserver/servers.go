@@ -83,14 +83,13 @@ func (s *Server) Settle(ctx context.Context, host bootstrap.Host) error {
 	return host.Settle(ctx, s.registry)
 }
 
-// Publish shows in the API which servers are up. That is the leader's duty, which a call with nil lays down.
+// Publish shows in the API which servers are up. That is the leader's duty, and lasts until Resign.
 func (s *Server) Publish(ctx context.Context, servers []cluster.Server) error {
-	err := s.keeper.Publish(ctx, servers)
-	if servers == nil {
-		return err
-	}
-	return errors.Join(err, s.heartbeats.Forget(ctx, servers))
+	return errors.Join(s.keeper.Publish(ctx, servers), s.heartbeats.Forget(ctx, servers))
 }
+
+// Resign leaves what Publish wrote to the next leader.
+func (s *Server) Resign() { s.keeper.Resign() }
 
 // Demote takes the mark of a server off a Node.
 func (s *Server) Demote(ctx context.Context, node string) error {

@@ -52,7 +52,7 @@ func (c *ControlPlane) lead(ctx context.Context, term store.Fence, config *rest.
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer end()
-	defer func() { _ = c.server.Publish(ctx, nil) }() // It writes nothing.
+	defer c.server.Resign()
 	if c.opts.NoControllers {
 		c.markWorking()
 	} else {

@@ -11,11 +11,14 @@ import (
 
 const portName = "https"
 
-// Publish makes the servers the endpoints of the API's Service. With nil, it leaves that to another server.
+// Publish makes the servers the endpoints of the API's Service.
 func (k *Keeper) Publish(ctx context.Context, servers []cluster.Server) error {
 	k.servers.Store(&servers)
 	return k.run(ctx, k.endpointTasks())
 }
+
+// Resign leaves the endpoints to another server.
+func (k *Keeper) Resign() { k.servers.Store(nil) }
 
 // endpointTasks list a server that is down as not ready, so that nodes know of it all the same.
 //

@@ -95,12 +95,12 @@ func (t *topic) unsubscribe(sub *subscription) {
 	}
 }
 
-// take empties a subscription's queue.
-func (t *topic) take(sub *subscription) (queue []*change) {
+// take empties a subscription's queue. It also counts the subscriptions on the same route.
+func (t *topic) take(sub *subscription) (queue []*change, crowd int) {
 	t.feed.mu.Lock()
 	defer t.feed.mu.Unlock()
 	queue, sub.queue, sub.bytes = sub.queue, nil, 0
-	return queue
+	return queue, len(t.subscriptions[sub.route])
 }
 
 // publish and the methods below it are called with the feed's lock.

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"iter"
+	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -13,6 +14,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/util/flowcontrol"
 	"k8s.io/klog/v2"
@@ -27,6 +30,9 @@ const (
 	// maxIndexedReplay is how many revisions a watch by the indexed field may be behind. A replay cannot use the
 	// index, and listing again can, which matters when every node comes back at once.
 	maxIndexedReplay = 1000
+	// nodePause, times the number of watches like it, is the least time between two batches of a node's watch. Every node
+	// watches Services, and one write to each for each change would take all the CPU. A change after a lull goes at once.
+	nodePause = time.Millisecond
 )
 
 // A watcher serves one watch: first the past that the client lacks, from etcd, and then its subscription.
@@ -137,13 +143,16 @@ func (w *watcher) replay(ctx context.Context) error {
 
 // follow sends what the subscription brings, until that fails or the context ends.
 func (w *watcher) follow(ctx context.Context) error {
+	client, known := request.UserFrom(ctx)
+	isNode := known && slices.Contains(client.GetGroups(), user.NodesGroup)
 	for told := w.from; ; {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-w.sub.wake:
 		}
-		for _, c := range w.topic.take(w.sub) {
+		changes, crowd := w.topic.take(w.sub)
+		for _, c := range changes {
 			var err error
 			switch {
 			case c.revision <= w.from:
@@ -155,6 +164,9 @@ func (w *watcher) follow(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
+		}
+		if isNode {
+			time.Sleep(time.Duration(crowd-1) * nodePause)
 		}
 	}
 }

@@ -81,8 +81,6 @@ func (h *Heartbeat) beat(ctx context.Context) (err error) {
 	if lease.ResourceVersion == "" {
 		lease, err = h.Client.Create(ctx, lease, metav1.CreateOptions{})
 	} else {
-		// One empty entry asks the server not to track who set which field, which is much of its work for a beat.
-		lease.ManagedFields = []metav1.ManagedFieldsEntry{{}}
 		lease, err = h.Client.Update(ctx, lease, metav1.UpdateOptions{})
 	}
 	if err == nil {

@@ -96,13 +96,29 @@ func (h *Heartbeats) GuaranteedUpdate(ctx context.Context, key string, out runti
 	}, suggestion)
 }
 
+// Renew hears a node if its Lease is the stored one but for the time, and this server is known to hear it. Otherwise it does
+// nothing. Reading the store also shows that this server is not cut off, for which a node would have to leave it.
+func (h *Heartbeats) Renew(ctx context.Context, lease *coordinationv1.Lease) bool {
+	var stored coordinationv1.Lease
+	if h.Get(ctx, nodeLeases+lease.Name, storage.GetOptions{}, &stored) != nil || !onlyRenewed(lease, &stored) || !slices.Contains(cluster.HeardBy(lease), h.serverID) {
+		return false
+	}
+	if h.showRenewals(&stored); lease.Spec.RenewTime.Equal(stored.Spec.RenewTime) {
+		return false
+	}
+	h.hear(lease)
+	return true
+}
+
 func onlyRenewed(lease, stored *coordinationv1.Lease) bool {
 	rest := *lease
-	rest.TypeMeta, rest.ManagedFields, rest.Spec.RenewTime = stored.TypeMeta, stored.ManagedFields, stored.Spec.RenewTime
+	rest.TypeMeta, rest.Spec.RenewTime = stored.TypeMeta, stored.Spec.RenewTime
 	return equality.Semantic.DeepEqual(&rest, stored)
 }
 
+// setHeardBy also drops the record of field managers. Without one, the library does not work it out for each heartbeat.
 func setHeardBy(lease *coordinationv1.Lease, servers []string) {
+	lease.ManagedFields = nil
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, cluster.HeardByAnnotation, strings.Join(servers, ","))
 }
 

@@ -1,0 +1,58 @@
+package apiserver
+
+import (
+	"bufio"
+	"net/http"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/endpoints/responsewriter"
+)
+
+// batchBuffers are lent to a watch for one batch of events at a time.
+var batchBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 32<<10) }}
+
+// streamCheaply is for the thousands of watches that many nodes keep. The library would compress what each client
+// is sent of a streaming list on its own, and HTTP/2 would make a frame and a system call of every 4 KiB.
+func streamCheaply(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if info, _ := request.RequestInfoFrom(r.Context()); info.Verb == "watch" && !httpstream.IsUpgradeRequest(r) {
+			r.Header.Del("Accept-Encoding")
+			batched := &batchWriter{ResponseWriter: w}
+			defer batched.drain()
+			w = responsewriter.WrapForHTTP1Or2(batched)
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+type batchWriter struct {
+	http.ResponseWriter
+	buffer *bufio.Writer
+}
+
+func (w *batchWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *batchWriter) Write(data []byte) (int, error) {
+	if w.buffer == nil {
+		w.buffer = batchBuffers.Get().(*bufio.Writer)
+		w.buffer.Reset(w.ResponseWriter)
+	}
+	return w.buffer.Write(data)
+}
+
+// Flush reports no error. A connection that fails ends the request's context.
+func (w *batchWriter) Flush() {
+	w.drain()
+	_ = http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+func (w *batchWriter) drain() {
+	if w.buffer != nil {
+		_ = w.buffer.Flush()
+		w.buffer.Reset(nil)
+		batchBuffers.Put(w.buffer)
+		w.buffer = nil
+	}
+}
