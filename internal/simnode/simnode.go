@@ -29,9 +29,14 @@ import (
 
 // A Node uses the API as an agent does: it watches its pods, says that they run, and sends heartbeats.
 type Node struct {
+	// Beat is the time between heartbeats.
+	Beat time.Duration
+
 	name   string
 	client kubernetes.Interface
 	hostIP netip.Addr
+	// lease is as the last heartbeat left it, or nil if that failed.
+	lease *coordinationv1.Lease
 	// lastIP is the address that was last given to a pod. Only the informer's handler touches it.
 	podRange netip.Prefix
 	lastIP   netip.Addr
@@ -53,7 +58,7 @@ func Register(ctx context.Context, config *rest.Config, name string, index int, 
 	}
 	first := offset(pods.Addr(), index<<(32-cluster.NodeCIDRBits))
 	n := &Node{
-		name: name, client: client, podRange: netip.PrefixFrom(first, cluster.NodeCIDRBits), lastIP: first,
+		Beat: cluster.HeartbeatInterval, name: name, client: client, podRange: netip.PrefixFrom(first, cluster.NodeCIDRBits), lastIP: first,
 		hostIP: offset(netip.MustParseAddr("198.18.0.1"), index),
 	}
 	_, err = client.CoreV1().Nodes().Create(ctx, &corev1.Node{
@@ -81,7 +86,7 @@ func (n *Node) Run(ctx context.Context) {
 	var heartbeats sync.WaitGroup
 	defer heartbeats.Wait()
 	heartbeats.Go(func() {
-		wait.JitterUntilWithContext(ctx, func(ctx context.Context) { n.report(ctx, n.renewLease(ctx)) }, cluster.HeartbeatInterval, 0.1, true)
+		wait.JitterUntilWithContext(ctx, func(ctx context.Context) { n.report(ctx, n.renewLease(ctx)) }, n.Beat, 0.1, true)
 	})
 	handle := func(obj any) { n.report(ctx, n.syncPod(ctx, obj.(*corev1.Pod))) }
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
@@ -99,15 +104,20 @@ func (n *Node) report(ctx context.Context, err error) {
 	}
 }
 
-func (n *Node) renewLease(ctx context.Context) error {
-	leases := n.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
+func (n *Node) renewLease(ctx context.Context) (err error) {
+	leases, lease := n.client.CoordinationV1().Leases(corev1.NamespaceNodeLease), n.lease
+	if n.lease = nil; lease == nil {
+		lease, err = leases.Get(ctx, n.name, metav1.GetOptions{})
+	}
 	spec := coordinationv1.LeaseSpec{HolderIdentity: &n.name, LeaseDurationSeconds: new(int32(cluster.HeartbeatTimeout / time.Second)), RenewTime: new(metav1.NowMicro())}
-	lease, err := leases.Get(ctx, n.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		_, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: n.name}, Spec: spec}, metav1.CreateOptions{})
+		lease, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: n.name}, Spec: spec}, metav1.CreateOptions{})
 	} else if err == nil {
 		lease.Spec = spec
-		_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+		lease, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+	}
+	if err == nil {
+		n.lease = lease
 	}
 	return err
 }

@@ -8,9 +8,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"time"
 
 	"wherry.dev/wherry/test/lab"
@@ -35,6 +38,9 @@ type system struct {
 	programs []string
 	// nodePrograms are those of them that every node runs, if they can be told apart.
 	nodePrograms []string
+	isUpstream   bool
+	// patience is added to the time that a measurement may take.
+	patience time.Duration
 }
 
 var upstreamSystem = system{
@@ -49,6 +55,7 @@ var upstreamSystem = system{
 	start:        upstream.Start,
 	programs:     []string{"etcd", "kube-apiserver", "kube-controller", "kube-scheduler", "kubelet", "kube-proxy", "coredns"},
 	nodePrograms: []string{"kubelet", "kube-proxy"},
+	isUpstream:   true,
 }
 
 func wherrySystem(binary string, flags ...string) system {
@@ -64,28 +71,43 @@ func wherrySystem(binary string, flags ...string) system {
 
 func main() {
 	binary := flag.String("wherry", "bin/wherry", "the binary to measure")
-	scale := flag.Bool("scale", false, "measure Wherry with hundreds of simulated nodes instead")
-	endpoints := flag.Bool("endpoints", false, "measure how soon an endpoint's change reaches the kernel instead")
+	length := flag.Duration("for", time.Hour, "how long the churn lasts")
+	flag.Func("nodes", "one number of simulated nodes, in place of 50 and 500", func(text string) error {
+		nodes, err := strconv.Atoi(text)
+		fleetSizes = []int{nodes}
+		return err
+	})
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	run := compare
-	if *scale {
-		run = reportScale
-	} else if *endpoints {
-		run = reportEndpoints
-	}
-	if err := run(ctx, *binary); err != nil {
+	if err := run(ctx, *binary, flag.Args(), *length); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func compare(ctx context.Context, binary string) error {
+func run(ctx context.Context, binary string, names []string, length time.Duration) error {
 	binary, err := filepath.Abs(binary)
 	if err != nil {
 		return err
 	}
+	reports := map[string]func(context.Context, string) error{
+		"compare": compare, "scale": reportScale, "binding": reportBinding, "endpoints": reportEndpoints,
+		"churn": func(ctx context.Context, binary string) error { return reportChurn(ctx, binary, length) },
+	}
+	if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return reports[name] == nil }) {
+		return fmt.Errorf("name one or more of %s", slices.Sorted(maps.Keys(reports)))
+	}
+	for _, name := range names {
+		if err := reports[name](ctx, binary); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		fmt.Println()
+	}
+	return nil
+}
+
+func compare(ctx context.Context, binary string) error {
 	fmt.Fprintln(os.Stderr, "Measuring Wherry, then upstream, then Wherry on two hosts. Each takes about three minutes.")
 	ours, err := onFreshHost(ctx, wherrySystem(binary), measure)
 	if err != nil {
@@ -108,7 +130,7 @@ func compare(ctx context.Context, binary string) error {
 }
 
 func onFreshHost[T any](ctx context.Context, s system, measure func(context.Context, *lab.Host, system) (T, error)) (none T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute+s.patience)
 	defer cancel()
 	dir, err := os.MkdirTemp("", "wherry-bench-")
 	if err != nil {

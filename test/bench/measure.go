@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"wherry.dev/wherry/test/lab"
 )
@@ -31,6 +32,22 @@ type session struct {
 	client kubernetes.Interface
 }
 
+// connect starts a system, and waits until it has written a kubeconfig.
+func (s *session) connect(ctx context.Context, system system) (config *rest.Config, err error) {
+	if err := system.start(ctx, s.host); err != nil {
+		return nil, err
+	}
+	if wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
+		config, err = s.host.Kubeconfig()
+		return err == nil, nil
+	}) != nil {
+		return nil, err
+	}
+	config.ContentType = runtime.ContentTypeProtobuf
+	s.client, err = kubernetes.NewForConfig(config)
+	return config, err
+}
+
 func measure(ctx context.Context, host *lab.Host, system system) (f figures, err error) {
 	s := &session{host: host}
 	began := time.Now()
@@ -45,25 +62,18 @@ func measure(ctx context.Context, host *lab.Host, system system) (f figures, err
 	if err := sleep(ctx, idleAfter-time.Since(began)); err != nil {
 		return f, err
 	}
-	before, err := survey(host, system.programs)
+	idle, err := surveyOver(ctx, host, system.programs, idleWindow)
 	if err != nil {
 		return f, err
 	}
-	if err := sleep(ctx, idleWindow); err != nil {
-		return f, err
-	}
-	after, err := survey(host, system.programs)
-	if err != nil {
-		return f, err
-	}
-	if f.idle = after.memory; system.nodePrograms != nil {
+	if f.idle = idle.memory; system.nodePrograms != nil {
 		node, err := survey(host, system.nodePrograms)
 		if f.agent = node.memory; err != nil {
 			return f, err
 		}
 	}
-	f.idleCPU = (after.cpu - before.cpu).Seconds() / idleWindow.Seconds()
-	f.idleWrites = float64(after.written-before.written) * float64(24*time.Hour/idleWindow)
+	f.idleCPU = idle.cpu.Seconds() / idleWindow.Seconds()
+	f.idleWrites = float64(idle.written) * float64(24*time.Hour/idleWindow)
 
 	if f.podReady, err = median(ctx, 9, s.pod); err != nil {
 		return f, fmt.Errorf("pods: %w", err)
@@ -171,21 +181,14 @@ func (s *session) pod(ctx context.Context, name string) error {
 
 func (s *session) deployment(ctx context.Context, name string) error {
 	const replicas = 50
-	t := template("many")
-	if _, err := s.client.AppsV1().Deployments(namespace).Create(ctx, &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: t.Labels}, Template: t},
-	}, metav1.CreateOptions{}); err != nil {
+	if _, err := s.client.AppsV1().Deployments(namespace).Create(ctx, newDeployment(name+"-many", replicas), metav1.CreateOptions{}); err != nil {
 		return err
 	}
-	return s.awaitReady(ctx, "many", replicas)
+	return s.awaitReady(ctx, name+"-many", replicas)
 }
 
 func (s *session) service(ctx context.Context, name string) error {
-	service, err := s.client.CoreV1().Services(namespace).Create(ctx, &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       corev1.ServiceSpec{Selector: template("first").Labels, Ports: []corev1.ServicePort{{Port: port}}},
-	}, metav1.CreateOptions{})
+	service, err := s.client.CoreV1().Services(namespace).Create(ctx, newService(name, "first"), metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -40,10 +39,6 @@ type endpointFigures struct {
 }
 
 func reportEndpoints(ctx context.Context, binary string) error {
-	binary, err := filepath.Abs(binary)
-	if err != nil {
-		return err
-	}
 	fmt.Println("| Services | All created and in the kernel | One endpoint change, median | At worst | CPU for one change | Memory |")
 	fmt.Println("|---|---|---|---|---|---|")
 	for _, services := range []int{200, 2000} {

@@ -4,164 +4,167 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"path/filepath"
+	"os"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
+	"k8s.io/apimachinery/pkg/fields"
 
-	"wherry.dev/wherry/internal/cluster"
-	"wherry.dev/wherry/internal/simnode"
 	"wherry.dev/wherry/test/lab"
+	"wherry.dev/wherry/test/upstream"
 )
 
 // For each node there are ten replicas of one large Deployment, and four Services with five pods each.
-const largeReplicas, servicesPerNode, podsPerService = 10, 4, 5
+const (
+	largeReplicas, servicesPerNode, podsPerService = 10, 4, 5
+	podsPerNode                                    = largeReplicas + servicesPerNode*podsPerService
+)
 
-// manyPods has room for a thousand nodes.
-var manyPods = netip.MustParsePrefix("10.64.0.0/14")
+var fleetSizes = []int{50, 500}
 
 type scaleFigures struct {
-	large, rest, p99 time.Duration
-	held, peak       uint64
+	// bound is the large Deployment's time, and filled that of everything. cpu is the server's over the latter.
+	bound, filled, cpu, p99 time.Duration
+	held, peak              uint64
 	// idleCPU is a share of one core.
 	idleCPU float64
+	// calm is the time from a restart until the server is as quiet as before, and lost counts the nodes that it marked NotReady.
+	calm time.Duration
+	lost int64
+}
+
+func manyNodes(binary string, flags ...string) system {
+	return wherrySystem(binary, append(flags, "--pod-cidr", manyPods.String(), "--service-cidr", "10.96.0.0/16")...)
 }
 
 func reportScale(ctx context.Context, binary string) error {
-	binary, err := filepath.Abs(binary)
-	if err != nil {
-		return err
-	}
-	fmt.Println("| Nodes | Pods | Services | One Deployment Ready | The rest Ready | Reads and writes meanwhile, p99 | Memory at rest | At most | CPU at rest |")
-	fmt.Println("|---|---|---|---|---|---|---|---|---|")
-	for _, nodes := range []int{50, 500} {
-		f, err := onFreshHost(ctx, wherrySystem(binary, "--no-agent", "--pod-cidr", manyPods.String(), "--service-cidr", "10.96.0.0/16"),
-			func(ctx context.Context, host *lab.Host, s system) (scaleFigures, error) {
-				return measureScale(ctx, host, s, nodes)
-			})
+	fmt.Println("| Nodes, pods, Services | Large Deployment bound | All Ready | CPU for each pod | One call meanwhile, p99 | Memory at rest | At most | CPU at rest | Calm after a restart | Nodes lost |")
+	fmt.Println("|---|---|---|---|---|---|---|---|---|---|")
+	for _, nodes := range fleetSizes {
+		f, err := onFreshHost(ctx, manyNodes(binary, "--no-agent"), func(ctx context.Context, host *lab.Host, s system) (scaleFigures, error) {
+			return measureScale(ctx, host, s, nodes)
+		})
 		if err != nil {
 			return fmt.Errorf("with %d nodes: %w", nodes, err)
 		}
-		fmt.Printf("| %d | %d | %d | %d replicas in %.1f s | %.1f s | %.3f s | %d MiB | %d MiB | %.0f%% of a core |\n",
-			nodes, nodes*(largeReplicas+servicesPerNode*podsPerService), nodes*servicesPerNode, nodes*largeReplicas,
-			f.large.Seconds(), f.rest.Seconds(), f.p99.Seconds(), f.held>>20, f.peak>>20, 100*f.idleCPU)
+		pods := nodes * podsPerNode
+		fmt.Printf("| %d, %d, %d | %.1f s | %.1f s | %.1f ms | %.3f s | %d MiB | %d MiB | %.0f%% of a core | %.0f s | %d |\n",
+			nodes, pods, nodes*servicesPerNode, f.bound.Seconds(), f.filled.Seconds(), 1000*f.cpu.Seconds()/float64(pods), f.p99.Seconds(),
+			f.held/mib, f.peak/mib, 100*f.idleCPU, f.calm.Seconds(), f.lost)
 	}
 	return nil
 }
 
-func measureScale(ctx context.Context, host *lab.Host, system system, nodes int) (f scaleFigures, err error) {
-	ctx, stop := context.WithCancel(ctx)
-	var background sync.WaitGroup
-	defer background.Wait()
-	defer stop()
-	s := &session{host: host}
-	config, err := s.connect(ctx, system)
-	if err != nil {
-		return f, err
+// reportBinding times the large Deployment alone, in Wherry and in upstream.
+func reportBinding(ctx context.Context, binary string) error {
+	serving := func(flags ...string) system {
+		s := upstreamSystem
+		s.start = func(ctx context.Context, host *lab.Host) error { return upstream.Serve(ctx, host, flags...) }
+		return s
 	}
-	for i := range nodes {
-		name, own := fmt.Sprint("node-", i), rest.CopyConfig(config)
-		own.Impersonate = rest.ImpersonationConfig{UserName: cluster.NodeUserPrefix + name, Groups: []string{user.NodesGroup}}
-		node, err := simnode.Register(ctx, own, name, i, manyPods)
-		if err != nil {
-			return f, err
+	fmt.Println("| Nodes | Replicas | Wherry | Upstream, rate limits lifted | Upstream's default |\n|---|---|---|---|---|")
+	for _, nodes := range fleetSizes {
+		var times []float64
+		for _, s := range []system{manyNodes(binary, "--no-agent"), serving("--kube-api-qps=10000", "--kube-api-burst=10000"), serving()} {
+			took, err := onFreshHost(ctx, s, func(ctx context.Context, host *lab.Host, s system) (time.Duration, error) {
+				f, err := newFleet(ctx, host, s, nodes)
+				defer f.close()
+				if err != nil {
+					return 0, err
+				}
+				return f.bind(ctx, nodes*largeReplicas)
+			})
+			if err != nil {
+				return fmt.Errorf("with %d nodes: %w", nodes, err)
+			}
+			times = append(times, took.Seconds())
+			fmt.Fprintf(os.Stderr, "%.1f s\n", took.Seconds())
 		}
-		background.Go(func() { node.Run(ctx) })
+		fmt.Printf("| %d | %d | %.1f s | %.1f s, %.2f× | %.1f s, %.0f× |\n", nodes, nodes*largeReplicas, times[0], times[1], times[1]/times[0], times[2], times[2]/times[0])
 	}
+	return nil
+}
 
+func measureScale(ctx context.Context, host *lab.Host, s system, nodes int) (figures scaleFigures, err error) {
+	f, err := newFleet(ctx, host, s, nodes)
+	defer f.close()
+	if err != nil {
+		return figures, err
+	}
+	var peak uint64
+	f.running.Go(func() {
+		for sleep(f.background, time.Second) == nil {
+			now, _ := survey(host, s.programs) // There is no process for a moment of the restart.
+			peak = max(peak, now.memory.total)
+		}
+	})
+	if err := errors.Join(f.fill(ctx, s, nodes, &figures), sleep(ctx, idleAfter)); err != nil {
+		return figures, err
+	}
+	rest, err := surveyOver(ctx, host, s.programs, idleAfter)
+	if err != nil {
+		return figures, err
+	}
+	figures.held, figures.idleCPU = rest.memory.total, rest.cpu.Seconds()/idleAfter.Seconds()
+	err = f.restart(ctx, s, &figures)
+	f.close()
+	figures.peak = peak
+	return figures, err
+}
+
+func (f *fleet) fill(ctx context.Context, s system, nodes int, figures *scaleFigures) error {
+	before, err := survey(f.host, s.programs)
+	if err != nil {
+		return err
+	}
 	filling, filled := context.WithCancel(ctx)
 	defer filled()
 	var latencies []time.Duration
 	var sampling errgroup.Group
 	sampling.Go(func() (err error) {
-		latencies, err = s.sampleCalls(filling)
+		latencies, err = f.sampleCalls(filling)
 		return err
 	})
-	sampling.Go(func() error {
-		for sleep(filling, time.Second) == nil {
-			now, _ := survey(host, system.programs)
-			f.peak = max(f.peak, now.memory.total)
-		}
-		return nil
-	})
-	large, err := s.fill(ctx, "large", 1, nodes*largeReplicas, false)
-	var others time.Duration
-	if err == nil {
-		others, err = s.fill(ctx, "small", nodes*servicesPerNode, podsPerService, true)
+	began := time.Now()
+	if figures.bound, err = f.bind(ctx, nodes*largeReplicas); err == nil {
+		err = f.expose(ctx, nodes*servicesPerNode, podsPerService)
 	}
+	figures.filled = time.Since(began)
 	filled()
-	if err := errors.Join(err, sampling.Wait(), sleep(ctx, idleAfter)); err != nil {
-		return f, err
+	after, surveyErr := survey(f.host, s.programs)
+	if err := errors.Join(err, surveyErr, sampling.Wait()); err != nil {
+		return err
 	}
 	slices.Sort(latencies)
-	f.large, f.rest, f.p99 = large, others, latencies[len(latencies)*99/100]
-
-	before, err := survey(host, system.programs)
-	if err := errors.Join(err, sleep(ctx, idleAfter)); err != nil {
-		return f, err
-	}
-	after, err := survey(host, system.programs)
-	f.held, f.peak, f.idleCPU = after.memory.total, max(f.peak, after.memory.total), (after.cpu-before.cpu).Seconds()/idleAfter.Seconds()
-	return f, err
+	figures.cpu, figures.p99 = after.cpu-before.cpu, latencies[len(latencies)*99/100]
+	return nil
 }
 
-// connect starts a system, and waits until it has written a kubeconfig.
-func (s *session) connect(ctx context.Context, system system) (config *rest.Config, err error) {
-	if err := system.start(ctx, s.host); err != nil {
-		return nil, err
+// restart makes every node reconnect at once. The server is calm from the first of three periods in a row
+// in which it takes at most half as much CPU again as it did at rest.
+func (f *fleet) restart(ctx context.Context, s system, figures *scaleFigures) error {
+	const period, calmPeriods = 5 * time.Second, 3
+	if err := kill(ctx, f.host, s.programs); err != nil {
+		return err
 	}
-	if wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
-		config, err = s.host.Kubeconfig()
-		return err == nil, nil
-	}) != nil {
-		return nil, err
+	began := time.Now()
+	if err := s.start(ctx, f.host); err != nil {
+		return err
 	}
-	config.ContentType = runtime.ContentTypeProtobuf
-	s.client, err = kubernetes.NewForConfig(config)
-	return config, err
-}
-
-// fill makes Deployments from eight clients, and returns the time until all their pods are Ready.
-func (s *session) fill(ctx context.Context, group string, count, replicas int, exposed bool) (time.Duration, error) {
-	began, labels := time.Now(), map[string]string{"group": group}
-	deployments := s.client.AppsV1().Deployments(namespace)
-	var clients errgroup.Group
-	clients.SetLimit(8)
-	for i := range count {
-		clients.Go(func() error {
-			t := template(fmt.Sprint(group, "-", i))
-			_, err := deployments.Create(ctx, &appsv1.Deployment{
-				ObjectMeta: metav1.ObjectMeta{Name: t.Name, Labels: labels},
-				Spec:       appsv1.DeploymentSpec{Replicas: new(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: t.Labels}, Template: t},
-			}, metav1.CreateOptions{})
-			if err == nil && exposed {
-				_, err = s.client.CoreV1().Services(namespace).Create(ctx, &corev1.Service{
-					ObjectMeta: metav1.ObjectMeta{Name: t.Name}, Spec: corev1.ServiceSpec{Selector: t.Labels, Ports: []corev1.ServicePort{{Port: port}}},
-				}, metav1.CreateOptions{})
-			}
-			return err
-		})
+	lost, err := f.count(f.background, f.client.CoreV1().RESTClient(), "events", &corev1.Event{},
+		fields.Set{"reason": "NodeNotReady", "involvedObject.kind": "Node"}.AsSelector())
+	for calm := 0; err == nil && calm < calmPeriods; {
+		var used usage
+		used, err = surveyOver(ctx, f.host, s.programs, period)
+		if calm++; used.cpu.Seconds()/period.Seconds() > 1.5*figures.idleCPU {
+			calm, figures.calm = 0, time.Since(began)
+		}
 	}
-	if err := clients.Wait(); err != nil {
-		return 0, err
-	}
-	// Asking costs more the more there are.
-	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond+time.Duration(count)*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		list, err := deployments.List(ctx, metav1.ListOptions{LabelSelector: "group=" + group})
-		return err == nil && !slices.ContainsFunc(list.Items, func(d appsv1.Deployment) bool { return int(d.Status.ReadyReplicas) < replicas }), err
-	})
-	return time.Since(began), err
+	figures.lost = lost.Load()
+	return err
 }
 
 // sampleCalls times a write and a read of one object, ten times a second, until ctx ends.

@@ -1,14 +1,17 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"wherry.dev/wherry/test/lab"
 )
@@ -38,8 +41,8 @@ func survey(host *lab.Host, programs []string) (usage, error) {
 		const tick = time.Second / 100
 		sum.cpu += time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
 		sum.written += io.WriteBytes
-		sum.memory.total += kilobytes(rollup, "Pss") << 10
-		sum.memory.anonymous += kilobytes(rollup, "Pss_Anon") << 10
+		sum.memory.total += uint64(numberAfter(rollup, "Pss:")) << 10
+		sum.memory.anonymous += uint64(numberAfter(rollup, "Pss_Anon:")) << 10
 	}
 	if err == nil && sum.memory.total == 0 {
 		err = errors.New("found no process to measure")
@@ -47,11 +50,36 @@ func survey(host *lab.Host, programs []string) (usage, error) {
 	return sum, err
 }
 
-func kilobytes(rollup []byte, name string) (size uint64) {
-	if _, rest, found := strings.Cut(string(rollup), "\n"+name+":"); found {
-		_, _ = fmt.Sscan(rest, &size)
+// surveyOver returns what processes use during a time, with their memory at its end.
+func surveyOver(ctx context.Context, host *lab.Host, programs []string, d time.Duration) (usage, error) {
+	before, err := survey(host, programs)
+	if err := errors.Join(err, sleep(ctx, d)); err != nil {
+		return usage{}, err
 	}
-	return size
+	after, err := survey(host, programs)
+	return usage{after.memory, after.cpu - before.cpu, after.written - before.written}, err
+}
+
+// numberAfter reads the line of a report that begins with a label.
+func numberAfter(report []byte, label string) (number float64) {
+	if _, rest, found := strings.Cut(string(report), "\n"+label); found {
+		_, _ = fmt.Sscan(rest, &number)
+	}
+	return number
+}
+
+// kill ends the host's processes that have one of the given names, and waits until they are gone.
+func kill(ctx context.Context, host *lab.Host, programs []string) error {
+	return wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) {
+		processes, err := processesOf(host)
+		gone := true
+		for _, p := range processes {
+			if name, _ := p.Comm(); slices.Contains(programs, name) {
+				gone = syscall.Kill(p.PID, syscall.SIGKILL) != nil && gone
+			}
+		}
+		return gone, err
+	})
 }
 
 // processesOf returns the processes in a host's PID namespace, and their descendants in containers.

@@ -17,11 +17,17 @@ func Prepare(ctx context.Context, host *lab.Host) error { return run(ctx, host, 
 // Start returns once the API answers and the other daemons have been started.
 func Start(ctx context.Context, host *lab.Host) error { return run(ctx, host, "start") }
 
-func run(ctx context.Context, host *lab.Host, verb string) error {
+// Serve is Start for the control plane alone. The flags go to the controller manager and to the scheduler.
+func Serve(ctx context.Context, host *lab.Host, flags ...string) error {
+	return run(ctx, host, append([]string{"serve"}, flags...)...)
+}
+
+func run(ctx context.Context, host *lab.Host, args ...string) error {
 	module, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
 	if err != nil {
 		return err
 	}
-	_, err = host.Run(ctx, filepath.Join(filepath.Dir(strings.TrimSpace(string(module))), "hack", "upstream"), verb)
+	script := filepath.Join(filepath.Dir(strings.TrimSpace(string(module))), "hack", "upstream")
+	_, err = host.Run(ctx, append([]string{script}, args...)...)
 	return err
 }

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"wherry.dev/wherry/test/lab"
+)
+
+const (
+	churnNodes, churnReplicas = 10, 10
+	// churnRound is the least time from one round's start to the next.
+	churnRound = 10 * time.Second
+	// warmUp is the rounds that come before the first figures, so that all which is built on first use is there.
+	warmUp = 3
+)
+
+// reportChurn shows what is left after a long time of making things and deleting them. A real agent takes part.
+func reportChurn(ctx context.Context, binary string, length time.Duration) error {
+	s := manyNodes(binary)
+	s.patience = length
+	_, err := onFreshHost(ctx, s, func(ctx context.Context, host *lab.Host, s system) (rounds int, _ error) {
+		f, err := newFleet(ctx, host, s, churnNodes)
+		defer f.close()
+		for ; err == nil && rounds < warmUp; rounds++ {
+			err = f.churn(ctx, rounds)
+		}
+		if err == nil {
+			fmt.Println("| | Goroutines | Heap in use | Anonymous memory | PSS |\n|---|---|---|---|---|")
+			err = f.reportRemains(ctx, s, "Before")
+		}
+		for end := time.Now().Add(length); err == nil && time.Now().Before(end); rounds++ {
+			next := time.Now().Add(churnRound)
+			err = errors.Join(f.churn(ctx, rounds), sleep(ctx, time.Until(next)))
+		}
+		if err != nil {
+			return rounds, fmt.Errorf("in round %d: %w", rounds, err)
+		}
+		return rounds, f.reportRemains(ctx, s, fmt.Sprintf("After %d rounds in %s", rounds-warmUp, length))
+	})
+	return err
+}
+
+func (f *fleet) reportRemains(ctx context.Context, s system, when string) error {
+	memory, err := settled(ctx, f.host, s)
+	if err != nil {
+		return err
+	}
+	// The heap is collected first.
+	if _, err := f.client.Discovery().RESTClient().Get().AbsPath("/debug/pprof/heap").Param("gc", "1").DoRaw(ctx); err != nil {
+		return err
+	}
+	metrics, err := f.client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
+	fmt.Printf("| %s | %.0f | %.0f MiB | %d MiB | %d MiB |\n", when, numberAfter(metrics, "go_goroutines "),
+		numberAfter(metrics, "go_gc_heap_live_bytes ")/mib, memory.anonymous/mib, memory.total/mib)
+	return err
+}
+
+// churn is one round, in which every name is new. A node joins. A namespace gets two Deployments with Services, one of them
+// in real containers that read a Secret. Both are rolled out again, and then the namespace and the node are deleted.
+func (f *fleet) churn(ctx context.Context, round int) error {
+	core, space := f.client.CoreV1(), fmt.Sprint("churn-", round)
+	node, err := f.register(ctx, churnNodes+round)
+	if err != nil {
+		return err
+	}
+	joined, leave := context.WithCancel(f.background)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer leave()
+	running.Go(func() { node.Run(joined) })
+	running.Go(func() { node.Listen(joined) })
+
+	_, namespaceErr := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: space}}, metav1.CreateOptions{})
+	_, secretErr := core.Secrets(space).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: space}, StringData: map[string]string{"KEY": space}}, metav1.CreateOptions{})
+	if err := errors.Join(namespaceErr, secretErr, f.deployTwice(ctx, space)); err != nil {
+		return err
+	}
+	if err := core.Namespaces().Delete(ctx, space, metav1.DeleteOptions{}); err != nil {
+		return err
+	}
+	if err := wait.PollUntilContextCancel(ctx, 250*time.Millisecond, false, func(ctx context.Context) (bool, error) {
+		_, err := core.Namespaces().Get(ctx, space, metav1.GetOptions{})
+		return apierrors.IsNotFound(err), nil
+	}); err != nil {
+		return err
+	}
+	leave()
+	running.Wait()
+	name := nodeName(churnNodes + round)
+	fmt.Fprint(os.Stderr, ".")
+	return errors.Join(core.Nodes().Delete(ctx, name, metav1.DeleteOptions{}), f.client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Delete(ctx, name, metav1.DeleteOptions{}))
+}
+
+func (f *fleet) deployTwice(ctx context.Context, space string) error {
+	deployments := f.client.AppsV1().Deployments(space)
+	replicas := map[corev1.NodeSelectorOperator]int{corev1.NodeSelectorOpIn: 1, corev1.NodeSelectorOpNotIn: churnReplicas}
+	var names []string
+	for onRealHost, count := range replicas {
+		d := newDeployment(fmt.Sprint(space, "-of-", count), count)
+		spec := &d.Spec.Template.Spec
+		spec.TerminationGracePeriodSeconds = new(int64(1))
+		spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: space}}}}
+		spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: onRealHost, Values: []string{f.host.Name()}}}}},
+		}}}
+		_, deploymentErr := deployments.Create(ctx, d, metav1.CreateOptions{})
+		_, serviceErr := f.client.CoreV1().Services(space).Create(ctx, newService(d.Name, d.Name), metav1.CreateOptions{})
+		if err := errors.Join(deploymentErr, serviceErr); err != nil {
+			return err
+		}
+		names = append(names, d.Name)
+	}
+	if err := f.awaitRollouts(ctx, space, 250*time.Millisecond); err != nil {
+		return err
+	}
+	for _, name := range names {
+		again := `{"spec": {"template": {"metadata": {"labels": {"again": ""}}}}}`
+		if _, err := deployments.Patch(ctx, name, types.MergePatchType, []byte(again), metav1.PatchOptions{}); err != nil {
+			return err
+		}
+	}
+	return f.awaitRollouts(ctx, space, 250*time.Millisecond)
+}
