@@ -18,7 +18,7 @@ import (
 
 const poll, patience = 50 * time.Millisecond, 30 * time.Second
 
-// Define applies definitions in YAML, and waits until their kinds are served.
+// Define applies definitions in YAML, and waits until they are established.
 func Define(ctx context.Context, config *rest.Config, manifests ...[]byte) error {
 	config = rest.CopyConfig(config)
 	config.QPS = -1

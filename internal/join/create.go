@@ -57,7 +57,7 @@ func CreateToken(ctx context.Context, admin *rest.Config, spec v1alpha1.JoinToke
 		return Token{}, err
 	}
 	var existing *v1alpha1.JoinTokenList
-	// A new kind takes a moment to be served.
+	// The server's own cache shows a definition as established a moment after the store does.
 	if err := retry.OnError(wait.Backoff{Duration: 50 * time.Millisecond, Steps: 200}, apierrors.IsNotFound, func() (err error) {
 		existing, err = tokens.List(ctx, metav1.ListOptions{})
 		return err

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -23,12 +22,6 @@ ip -o link | cut -d' ' -f2; ip -4 route show table all; ip rule
 nft --stateless list ruleset; iptables -S; iptables -t nat -S
 cut -d' ' -f5 /proc/self/mountinfo; sysctl net.ipv4.ip_forward
 find /var/log /var/lib -maxdepth 1 | sort`
-
-func (c *cluster) stopWherry(t *testing.T) {
-	t.Helper()
-	must(t, c.process.Signal(syscall.SIGTERM))
-	must(t, c.process.Wait(t.Context()))
-}
 
 // expect runs a command of the binary, and checks whether it succeeds and what it says.
 func (c *cluster) expect(t *testing.T, succeeds bool, command string, wants ...string) {
@@ -96,7 +89,7 @@ spec:
 
 	server.expect(t, true, "doctor", "the agent of host-2 answers", "the pods of host-2 are reached by wherry-vxlan")
 	// The tunnel's own address is no obstacle to a restart.
-	worker.stopWherry(t)
+	worker.stop(t)
 	worker.join(t, server, "")
 	worker.expect(t, true, "doctor", "the API answers", "the pods of host-1 are reached")
 	worker.run(t, "sh", "-ec", "iptables -P INPUT DROP; iptables -A INPUT -p tcp -j ACCEPT")
@@ -107,8 +100,8 @@ spec:
 	server.expect(t, false, "reset --yes", "already running")
 	server.expect(t, false, "reset --yes --data-dir /var/lib/elsewhere", "another data folder is running")
 	server.expect(t, false, "reset --yes --data-dir /var/lib/home", "not Wherry's")
-	server.stopWherry(t)
-	worker.stopWherry(t)
+	server.stop(t)
+	worker.stop(t)
 	server.expect(t, false, "reset", "nothing was removed")
 	if server.run(t, "docker", "ps", "--quiet", "--filter", "label=io.kubernetes.pod.name=keeper") == "" {
 		t.Error("a reset that was refused stopped a pod")
@@ -124,7 +117,7 @@ spec:
 
 	// The folder is fit for a new cluster.
 	server.up(t)
-	server.stopWherry(t)
+	server.stop(t)
 	server.expect(t, true, "reset --yes --volumes", "THE DATA OF ALL VOLUMES")
 	server.expect(t, true, "reset --yes")
 	bystanderServes()
@@ -178,7 +171,7 @@ func TestResetTakesItsPolicyOutOfFirewalld(t *testing.T) {
 	if got := c.run(t, "sh", "-c", traces); !strings.Contains(got, "wherry.xml") {
 		t.Fatalf("there is no policy to remove:\n%s", got)
 	}
-	c.stopWherry(t)
+	c.stop(t)
 	c.expect(t, true, "reset --yes")
 	if got := c.run(t, "sh", "-c", traces); got != "" {
 		t.Errorf("this is left:\n%s", got)
