@@ -21,10 +21,10 @@ ACCEL ?= tcg
 FAULTS ?= 200
 SEED ?= 1
 
-.PHONY: help build wherry run test test-unit test-e2e test-soak test-vm chaos release generate verify lint tools bench bench-scale compat
+.PHONY: help build wherry run test test-unit test-e2e test-soak test-vm chaos release generate verify lint tools bench bench-scale bench-churn compat
 
 help: ## List the targets.
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 13
 
 build: ## Build bin/wherry and bin/wherry-cloud.
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -65,11 +65,15 @@ release: ## Build static binaries, .deb and .rpm packages, and checksums in bin/
 
 bench: wherry ## Measure Wherry and upstream Kubernetes side by side, and draw docs/performance.svg.
 	hack/install lab clients upstream
-	go run -exec hack/as-root ./test/bench
+	go run -exec hack/as-root ./test/bench compare
 
-bench-scale: wherry ## Measure Wherry with 50 and with 500 simulated nodes.
+bench-scale: wherry ## Measure 500 simulated nodes and 2,000 Services, and a tenth of each. Takes about 25 minutes.
+	hack/install lab upstream
+	go run -exec hack/as-root ./test/bench scale binding endpoints
+
+bench-churn: wherry ## Show what an hour of making and deleting things leaves in memory.
 	hack/install lab
-	go run -exec hack/as-root ./test/bench -scale
+	go run -exec hack/as-root ./test/bench churn
 
 compat: ## Compare verdicts and stored objects with upstream's, for CORPUS and for generated objects.
 	hack/install lab upstream
