@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime/debug"
 	"runtime/metrics"
+	"slices"
 	"syscall"
 	"time"
 
@@ -70,19 +71,25 @@ func setTimerSlack(slack time.Duration) {
 	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0)
 }
 
-// unmapProgram lets go of the pages of the program's own file. Most ran once, for the start or for work that is over,
+// unmapProgram lets go of the pages of the program's own file. Most served once, for the start or for work that is over,
 // and the kernel reclaims a page sooner if nobody maps it. Those in use come back from its cache.
 func unmapProgram() {
 	self, err := procfs.Self()
-	if err != nil {
+	if err != nil || !isStatic() {
 		return
 	}
 	program, _ := self.Executable()
 	mappings, _ := self.ProcMaps()
 	for _, m := range mappings {
-		// Only code is sure to be as the file has it. A loader may have changed read-only data.
-		if m.Pathname == program && m.Perms.Execute {
+		if m.Pathname == program && !m.Perms.Write {
 			_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, unix.MADV_DONTNEED) // It is only advice.
 		}
 	}
+}
+
+// isStatic reports whether the program ran without a loader, which would have changed pages that are now read-only.
+func isStatic() bool {
+	build, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "0"}) &&
+		slices.Contains(build.Settings, debug.BuildSetting{Key: "-buildmode", Value: "exe"})
 }
