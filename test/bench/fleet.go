@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
@@ -94,12 +95,11 @@ func (f *fleet) register(ctx context.Context, number int) (*simnode.Node, error)
 	if r.Spec.Request, err = certutil.MakeCSR(private, &pkix.Name{CommonName: cluster.NodeUserPrefix + name, Organization: []string{user.NodesGroup}}, nil, nil); err != nil {
 		return nil, err
 	}
-	if r, err = requests.Create(ctx, r, metav1.CreateOptions{}); err != nil {
-		return nil, err
-	}
-	r.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue}}
-	if _, err := requests.UpdateApproval(ctx, name, r, metav1.UpdateOptions{}); err != nil {
-		return nil, err
+	_, createErr := requests.Create(ctx, r, metav1.CreateOptions{})
+	// Upstream may have approved it by now.
+	approval := []byte(`{"status": {"conditions": [{"type": "Approved", "status": "True"}]}}`)
+	if _, err := requests.Patch(ctx, name, types.MergePatchType, approval, metav1.PatchOptions{}, "approval"); errors.Join(createErr, err) != nil {
+		return nil, errors.Join(createErr, err)
 	}
 	if err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, time.Minute, false, func(ctx context.Context) (bool, error) {
 		issued, err := requests.Get(ctx, name, metav1.GetOptions{})
