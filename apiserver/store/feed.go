@@ -106,15 +106,19 @@ func (f *feed) follow(ctx context.Context) error {
 			}
 			f.handOn(&response)
 		case <-bookmarks.C:
-			f.mu.Lock()
-			f.eachTopic(func(t *topic) { t.bookmark(f.revision) })
-			f.mu.Unlock()
+			f.bookmark()
 			// Others may write to an external etcd, and compact it.
 			if err := f.client.RequestProgress(ctx); err != nil {
 				return err
 			}
 		}
 	}
+}
+
+func (f *feed) bookmark() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.eachTopic(func(t *topic) { t.bookmark(f.revision) })
 }
 
 func (f *feed) handOn(response *clientv3.WatchResponse) {
