@@ -66,6 +66,23 @@ func TestAWatchThatFallsFarBehindIsEnded(t *testing.T) {
 	}
 }
 
+func TestAWatchThatWasEndedForAGapGetsNothingFromBeyondIt(t *testing.T) {
+	all := &topic{feed: newFeed(nil), subscriptions: map[route]sets.Set[*subscription]{}}
+	ended := all.subscribe(scope{prefix: "/"}, func() {})
+	all.endAll()
+	fresh := all.subscribe(scope{prefix: "/"}, func() {})
+	all.publish(&change{key: "/a", revision: 9})
+	all.bookmark(9)
+	if queue, _ := all.take(ended); len(queue) > 0 {
+		t.Errorf("it got %d changes", len(queue))
+	}
+	all.unsubscribe(ended)
+	all.publish(&change{key: "/a", revision: 10})
+	if queue, _ := all.take(fresh); len(queue) != 3 {
+		t.Errorf("a later watch got %d changes, want 3", len(queue))
+	}
+}
+
 func TestTheIndexAgreesWithTheHistory(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		x := &index{values: map[string]string{}, buckets: map[string]*bucket{}}

@@ -132,7 +132,11 @@ func (t *topic) bookmark(revision int64) {
 	t.eachSubscription(func(sub *subscription) { sub.add(mark) })
 }
 
-func (t *topic) endAll() { t.eachSubscription(func(sub *subscription) { sub.end() }) }
+// endAll queues nothing more for the watches. One may still send what it has, and that must not lead its client past a gap.
+func (t *topic) endAll() {
+	t.eachSubscription(func(sub *subscription) { sub.end() })
+	clear(t.subscriptions)
+}
 
 func (t *topic) eachSubscription(visit func(*subscription)) {
 	for _, subs := range t.subscriptions {
