@@ -36,6 +36,7 @@ type feed struct {
 	mu sync.Mutex
 	// revision is the last that has been handed on.
 	revision int64
+	stopped  bool
 	// topics has several for a prefix where a custom resource has several versions.
 	topics map[string][]*topic
 }
@@ -64,6 +65,9 @@ func (f *feed) run(ctx context.Context) {
 		}
 		klog.FromContext(ctx).V(1).Info("The watch on the store ended", "reason", err)
 	}, feedRetry)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stopped = true
 }
 
 // restart skips to the present. Watches that were open end, and their clients learn on resuming what they missed.
@@ -146,23 +150,24 @@ func prefixOf(key string) string {
 	return key[:len(key)-len(parts[len(parts)-1])]
 }
 
-// await returns once the feed has handed on a revision.
-func (f *feed) await(ctx context.Context, revision int64) error {
+// await waits until the feed has handed on a revision, and reports false if it may never do so.
+func (f *feed) await(ctx context.Context, revision int64) (done bool, _ error) {
 	select {
 	case <-f.started:
 	case <-ctx.Done():
-		return ctx.Err()
+		return false, ctx.Err()
 	}
-	return wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+	err := wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		f.mu.Lock()
-		done := f.revision >= revision
+		handedOn, stopped := f.revision, f.stopped
 		f.mu.Unlock()
-		if done {
+		if done = handedOn >= revision; done || stopped {
 			return true, nil
 		}
 		// The revision may be of a write that is none of ours.
 		return false, f.client.RequestProgress(onStream(ctx, "feed"))
 	})
+	return done, err
 }
 
 func (f *feed) add(t *topic) {

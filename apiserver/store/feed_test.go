@@ -222,3 +222,10 @@ func TestABookmarkFollowsAllThatItCoversAndComesOnce(t *testing.T) {
 	r.wantEvents(marked, "ADDED b", "BOOKMARK "+last, "ADDED d")
 	r.wantEvents(plain, "ADDED b", "ADDED d")
 }
+
+func TestAListDoesNotWaitForAFeedThatHasStopped(t *testing.T) {
+	r := newRig(t, nil)
+	r.startFeed()()
+	r.add("a", "node")
+	r.wantListed("node", "a")
+}

@@ -88,7 +88,7 @@ func (t *topic) lookUp(ctx context.Context, s scope, atLeast int64) (keys []stri
 	if s.value == "" {
 		return nil, 0, nil
 	}
-	if err := t.feed.await(ctx, atLeast); err != nil {
+	if current, err := t.feed.await(ctx, atLeast); !current {
 		return nil, 0, err
 	}
 	t.feed.mu.Lock()

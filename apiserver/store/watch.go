@@ -54,7 +54,10 @@ func (t *topic) Watch(ctx context.Context, key string, opts storage.ListOptions)
 		return nil, apierrors.NewBadRequest("invalid resource version: " + opts.ResourceVersion)
 	}
 	s, err := t.scopeOf(key, opts)
-	if err = cmp.Or(err, t.feed.await(ctx, 0)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if _, err := t.feed.await(ctx, 0); err != nil {
 		return nil, err
 	}
 	ctx, end := context.WithCancel(ctx)
