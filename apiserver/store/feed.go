@@ -51,6 +51,16 @@ func onStream(ctx context.Context, name string) context.Context {
 	return clientv3.WithRequireLeader(metadata.AppendToOutgoingContext(ctx, "stream", name))
 }
 
+// hangUp makes sure that a stream closes. etcd's client closes one when its last watch ends, and so never one that it
+// opened for a request of progress, or for a watch that was cancelled before it began. If etcd is away, this waits for it.
+func (f *feed) hangUp(stream context.Context) {
+	go func() {
+		ctx, cancel := context.WithCancel(context.WithoutCancel(stream))
+		defer cancel()
+		f.client.Watch(ctx, builtInRoot)
+	}()
+}
+
 func (f *feed) run(ctx context.Context) {
 	markStarted, lost := sync.OnceFunc(func() { close(f.started) }), true
 	wait.UntilWithContext(ctx, func(ctx context.Context) {

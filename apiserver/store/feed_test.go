@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	goruntime "runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -228,4 +230,26 @@ func TestAListDoesNotWaitForAFeedThatHasStopped(t *testing.T) {
 	r.startFeed()()
 	r.add("a", "node")
 	r.wantListed("node", "a")
+}
+
+func TestReplaysThatAreGivenUpLeaveNoStreamOpen(t *testing.T) {
+	r := newRig(t, nil)
+	r.startFeed()
+	first := r.add("a", "node")
+	r.add("b", "node")
+	r.wantListed("node", "a", "b")
+	before := goruntime.NumGoroutine()
+	const watches = 100
+	for range watches {
+		w := r.watch("", first)
+		w.Stop()
+		for range w.ResultChan() {
+		}
+	}
+	// A stream has several goroutines.
+	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+		return goruntime.NumGoroutine() < before+watches/10, nil
+	}) != nil {
+		t.Errorf("%d goroutines became %d", before, goruntime.NumGoroutine())
+	}
 }

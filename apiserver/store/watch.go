@@ -118,6 +118,7 @@ func (w *watcher) replay(ctx context.Context) error {
 		return rpctypes.ErrCompacted
 	}
 	ctx, cancel := context.WithCancel(onStream(ctx, rand.Text()))
+	defer w.topic.feed.hangUp(ctx)
 	defer cancel()
 	client, poll := w.topic.feed.client, time.NewTicker(progressPoll)
 	defer poll.Stop()
