@@ -13,6 +13,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/metadata"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/storage"
+	etcdfeature "k8s.io/apiserver/pkg/storage/feature"
 	"k8s.io/klog/v2"
 )
 
@@ -29,6 +31,8 @@ const (
 // A feed holds no object: etcd is a function call away, and has both already.
 type feed struct {
 	client *clientv3.Client
+	// trustsProgress reports whether etcd may be asked how far a watch has got.
+	trustsProgress func() bool
 	// started is closed once there is a revision.
 	started chan struct{}
 
@@ -42,7 +46,17 @@ type feed struct {
 }
 
 func newFeed(client *clientv3.Client) *feed {
-	return &feed{client: client, started: make(chan struct{}), topics: map[string][]*topic{}}
+	return &feed{client: client, trustsProgress: checkProgress(client), started: make(chan struct{}), topics: map[string][]*topic{}}
+}
+
+// checkProgress asks an external etcd for its version, in the background. Before 3.4.31 and 3.5.13 it reports
+// progress ahead of the events, which would be lost, or never.
+func checkProgress(client *clientv3.Client) (trusted func() bool) {
+	if len(client.Endpoints()) == 0 {
+		return func() bool { return true }
+	}
+	etcdfeature.DefaultFeatureSupportChecker.CheckClient(client.Ctx(), client, storage.RequestWatchProgress)
+	return func() bool { return etcdfeature.DefaultFeatureSupportChecker.Supports(storage.RequestWatchProgress) }
 }
 
 // onStream gives a watch a stream of its own. etcd reports progress only for whole streams, and only
@@ -121,6 +135,9 @@ func (f *feed) follow(ctx context.Context) error {
 			f.handOn(&response)
 		case <-bookmarks.C:
 			f.bookmark()
+			if !f.trustsProgress() {
+				continue
+			}
 			// Others may write to an external etcd, and compact it.
 			if err := f.client.RequestProgress(ctx); err != nil {
 				return err
@@ -171,7 +188,7 @@ func (f *feed) await(ctx context.Context, revision int64) (done bool, _ error) {
 		f.mu.Lock()
 		handedOn, stopped := f.revision, f.stopped
 		f.mu.Unlock()
-		if done = handedOn >= revision; done || stopped {
+		if done = handedOn >= revision; done || stopped || !f.trustsProgress() {
 			return true, nil
 		}
 		// The revision may be of a write that is none of ours.

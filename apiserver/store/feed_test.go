@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/util/flowcontrol"
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
@@ -252,4 +253,39 @@ func TestReplaysThatAreGivenUpLeaveNoStreamOpen(t *testing.T) {
 	}) != nil {
 		t.Errorf("%d goroutines became %d", before, goruntime.NumGoroutine())
 	}
+}
+
+// oldEtcd must not be asked for progress.
+type oldEtcd struct {
+	clientv3.Watcher
+	t *testing.T
+}
+
+func (o oldEtcd) RequestProgress(context.Context) error {
+	o.t.Error("etcd was asked for progress")
+	return nil
+}
+
+func TestWatchesAndListsDoWithoutReportsOfProgress(t *testing.T) {
+	r := newRig(t, func(w clientv3.Watcher) clientv3.Watcher { return oldEtcd{w, t} })
+	r.feed.trustsProgress = func() bool { return false }
+	anotherTenantWrites := func() {
+		_, err := r.client.Put(t.Context(), "theirs", "")
+		r.must(err)
+	}
+	first := r.add("a", "node")
+	r.add("b", "node")
+	anotherTenantWrites()
+	r.startFeed()
+	seat := flowcontrol.NewInitializationSignal()
+	w, err := r.pods.Watch(flowcontrol.WithInitializationSignal(t.Context(), seat), "/core/pods", onNode("node", first))
+	r.must(err)
+	r.wantEvents(w, "ADDED b")
+	seat.Wait()
+	r.add("c", "node")
+	r.wantEvents(w, "ADDED c")
+	r.add("d", "node")
+	r.wantEvents(w, "ADDED d")
+	anotherTenantWrites()
+	r.wantListed("node", "a", "b", "c", "d")
 }

@@ -48,7 +48,7 @@ func TestAWatchThatIsNotReadIsEnded(t *testing.T) {
 
 func TestAWatchThatFallsFarBehindIsEnded(t *testing.T) {
 	ctx, end := context.WithCancel(t.Context())
-	all := &topic{feed: newFeed(nil), subscriptions: map[route]sets.Set[*subscription]{}}
+	all := &topic{feed: &feed{}, subscriptions: map[route]sets.Set[*subscription]{}}
 	sub, half := all.subscribe(scope{prefix: "/"}, end), &change{key: "/a", bytes: maxQueuedBytes / 2}
 	for range 3 {
 		all.publish(half)
@@ -67,7 +67,7 @@ func TestAWatchThatFallsFarBehindIsEnded(t *testing.T) {
 }
 
 func TestAWatchThatWasEndedForAGapGetsNothingFromBeyondIt(t *testing.T) {
-	all := &topic{feed: newFeed(nil), subscriptions: map[route]sets.Set[*subscription]{}}
+	all := &topic{feed: &feed{}, subscriptions: map[route]sets.Set[*subscription]{}}
 	ended := all.subscribe(scope{prefix: "/"}, func() {})
 	all.endAll()
 	fresh := all.subscribe(scope{prefix: "/"}, func() {})

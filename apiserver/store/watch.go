@@ -122,6 +122,11 @@ func (w *watcher) replay(ctx context.Context) error {
 	defer cancel()
 	client, poll := w.topic.feed.client, time.NewTicker(progressPoll)
 	defer poll.Stop()
+	if !w.topic.feed.trustsProgress() {
+		// The replay then lasts until the first change that the subscription has too, and must not keep its seat so long.
+		poll.Stop()
+		flowcontrol.WatchInitialized(ctx)
+	}
 	first, last := w.sub.span()
 	responses := client.Watch(ctx, first, last, clientv3.WithPrevKV(), clientv3.WithRev(w.from+1))
 	for w.from < w.sub.quietSince {
