@@ -2,7 +2,9 @@ package apiserver_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -205,5 +207,27 @@ func TestPodsOfANodeComeInPages(t *testing.T) {
 	}
 	if want := []string{"a b", "c"}; !slices.Equal(pages, want) {
 		t.Errorf("got the pages %q, want %q", pages, want)
+	}
+}
+
+func TestEachViewOfAKindGetsItsOwnVersionInATable(t *testing.T) {
+	ns := newNamespace(t)
+	streams := map[string]io.ReadCloser{}
+	for version, path := range map[string]string{"v1": "/api/v1", "events.k8s.io/v1": "/apis/events.k8s.io/v1"} {
+		streams[version] = ok(admin.CoreV1().RESTClient().Get().AbsPath(path, "namespaces", ns, "events").Param("watch", "1").Param("includeObject", "Object").
+			SetHeader("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1").Stream(t.Context()))(t)
+		defer streams[version].Close()
+	}
+	ok(admin.CoreV1().Events(ns).Create(t.Context(), &corev1.Event{ObjectMeta: named("seen"), InvolvedObject: corev1.ObjectReference{Namespace: ns}}, create))(t)
+	for version, stream := range streams {
+		var event struct {
+			Object struct {
+				Rows []struct{ Object metav1.TypeMeta }
+			}
+		}
+		must(t, json.NewDecoder(stream).Decode(&event))
+		if rows := event.Object.Rows; len(rows) != 1 || rows[0].Object.APIVersion != version {
+			t.Errorf("a watch of %s got %+v", version, rows)
+		}
 	}
 }
