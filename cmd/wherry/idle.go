@@ -1,11 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"runtime/debug"
 	"runtime/metrics"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -66,9 +70,29 @@ func awaitAllocation(ctx context.Context, period time.Duration, passes func(byte
 	return total, err == nil
 }
 
-// setTimerSlack does nothing in a program that is built with cgo.
+// setTimerSlack does nothing without CAP_SYS_NICE, which it takes to set that of another thread. Go can make each thread
+// set its own, but stops the world until all have, and one that waits for a slow disk or a dead mount would freeze the server.
 func setTimerSlack(slack time.Duration) {
-	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0)
+	want := fmt.Appendln(nil, slack.Nanoseconds())
+	// A thread that begins meanwhile may have inherited the old value.
+	for range 3 {
+		threads, _ := os.ReadDir("/proc/self/task")
+		var stale []string
+		for _, thread := range threads {
+			path := "/proc/" + thread.Name() + "/timerslack_ns"
+			if have, err := os.ReadFile(path); errors.Is(err, fs.ErrPermission) {
+				return
+			} else if err == nil && !bytes.Equal(have, want) {
+				stale = append(stale, path)
+			}
+		}
+		if len(stale) == 0 {
+			return
+		}
+		for _, path := range stale {
+			_ = os.WriteFile(path, want, 0) // The thread may have ended.
+		}
+	}
 }
 
 // unmapProgram lets go of the pages of the program's own file. Most served once, for the start or for work that is over,

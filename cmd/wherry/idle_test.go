@@ -1,0 +1,42 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestTimerSlackReachesAThreadThatTakesNoSignal(t *testing.T) {
+	// Like one that waits for a disk.
+	thread, resume, slack := make(chan int), make(chan struct{}), make(chan int, 1)
+	go func() {
+		runtime.LockOSThread() // The thread ends with the goroutine.
+		var all unix.Sigset_t
+		for i := range all.Val {
+			all.Val[i] = ^all.Val[i]
+		}
+		if err := unix.PthreadSigmask(unix.SIG_BLOCK, &all, nil); err != nil {
+			t.Error(err)
+		}
+		thread <- unix.Gettid()
+		<-resume
+		nanoseconds, _ := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0)
+		slack <- nanoseconds
+	}()
+	_, err := os.ReadFile(fmt.Sprintf("/proc/%d/timerslack_ns", <-thread))
+	defer setTimerSlack(busySlack)
+	setTimerSlack(idleSlack)
+	close(resume)
+	if errors.Is(err, fs.ErrPermission) {
+		t.Skip("this needs CAP_SYS_NICE")
+	}
+	if got := time.Duration(<-slack); got != idleSlack {
+		t.Errorf("the thread has a slack of %v", got)
+	}
+}
