@@ -17,9 +17,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
@@ -228,6 +231,39 @@ func TestEachViewOfAKindGetsItsOwnVersionInATable(t *testing.T) {
 		must(t, json.NewDecoder(stream).Decode(&event))
 		if rows := event.Object.Rows; len(rows) != 1 || rows[0].Object.APIVersion != version {
 			t.Errorf("a watch of %s got %+v", version, rows)
+		}
+	}
+}
+
+func TestAWatchOfACustomResourceResumesAcrossAChangeOfItsDefinition(t *testing.T) {
+	const group = "watched.example"
+	ns := newNamespace(t)
+	path := defineWidgets(t, group, ns)
+	add := func(name string) {
+		post(t, path, fmt.Sprintf("{apiVersion: %s/v1, kind: Widget, metadata: {name: %s}}", group, name)).want(t, http.StatusCreated)
+	}
+	begin := func(version, from string) watch.Interface {
+		widgets := dynamic.NewForConfigOrDie(cluster.Config).Resource(schema.GroupVersionResource{Group: group, Version: version, Resource: "widgets"})
+		return ok(widgets.Namespace(ns).Watch(t.Context(), metav1.ListOptions{ResourceVersion: from}))(t)
+	}
+	old := begin("v1", "")
+	add("a")
+	seen := (<-old.ResultChan()).Object.(metav1.Object).GetResourceVersion()
+	patch(t, crds+"/widgets."+group, "json-patch+json", `[{"op": "add", "path": "/spec/versions/-",
+		"value": {"name": "v2", "served": true, "storage": false, "schema": {"openAPIV3Schema": {"type": "object"}}}}]`).want(t, http.StatusOK)
+	for range old.ResultChan() {
+	}
+	add("b")
+	resumed := map[string]watch.Interface{"v1": begin("v1", seen), "v2": begin("v2", seen)}
+	for _, name := range []string{"b", "c"} {
+		if name == "c" {
+			add(name)
+		}
+		for version, w := range resumed {
+			event := <-w.ResultChan()
+			if got, isWidget := event.Object.(*unstructured.Unstructured); !isWidget || got.GetName() != name || got.GetAPIVersion() != group+"/"+version {
+				t.Errorf("a watch of %s got %v, want %s", version, event, name)
+			}
 		}
 	}
 }
