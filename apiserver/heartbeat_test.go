@@ -81,7 +81,8 @@ func TestOnlyAMereRenewalByTheNodeItselfSkipsTheQueue(t *testing.T) {
 		if test.as != "" {
 			request.Header.Set("Impersonate-User", test.as)
 		}
-		response := ok(client.Client.Do(request))(t)
+		response, err := client.Client.Do(request)
+		must(t, err)
 		must(t, response.Body.Close())
 		if queued := response.Header.Get(flowcontrolv1.ResponseHeaderMatchedFlowSchemaUID) != ""; queued != test.queued || response.StatusCode != test.code {
 			t.Errorf("%s got %s, and was queued: %v", test.what, response.Status, queued)

@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
+	"k8s.io/streaming/pkg/httpstream"
 )
 
 // batchBuffers are lent to a watch for one batch of events at a time.
