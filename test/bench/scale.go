@@ -167,7 +167,7 @@ func (f *fleet) restart(ctx context.Context, s system, figures *scaleFigures) er
 	return err
 }
 
-// sampleCalls times a write and a read of one object, ten times a second, until ctx ends.
+// sampleCalls times writes and reads of one object by turns, with a short pause between them, until ctx ends.
 func (s *session) sampleCalls(ctx context.Context) (latencies []time.Duration, _ error) {
 	maps, calls := s.client.CoreV1().ConfigMaps(namespace), context.WithoutCancel(ctx)
 	sample, err := maps.Create(calls, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "sample"}}, metav1.CreateOptions{})
