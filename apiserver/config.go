@@ -58,11 +58,12 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 	}
 	c.AddReadyzChecks(s.storeCheck())
 	c.ShutdownWatchTerminationGracePeriod = 500 * time.Millisecond
-	c.LoopbackClientConfig = &rest.Config{
+	loopback := &rest.Config{
 		Host: s.opts.LocalURL, BearerToken: rand.Text(), TLSClientConfig: rest.TLSClientConfig{CAData: s.opts.CA},
 		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
 		QPS:           -1, DisableCompression: true, WarningHandler: rest.NoWarnings{},
 	}
+	c.LoopbackClientConfig = s.Direct(loopback, nil)
 	client, err := kubernetes.NewForConfig(c.LoopbackClientConfig)
 	if err != nil {
 		return nil, err
@@ -75,7 +76,7 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 		return nil, err
 	}
 	c.services = aggregator.NewEndpointServiceResolver(s.informers.Core().V1().Services().Lister(), slices)
-	c.webhookAuth = webhook.NewDefaultAuthenticationInfoResolverWrapper(nil, nil, c.LoopbackClientConfig, c.TracerProvider)
+	c.webhookAuth = webhook.NewDefaultAuthenticationInfoResolverWrapper(nil, nil, loopback, c.TracerProvider)
 
 	if err := s.configureAccess(ctx, c, client); err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -56,7 +57,7 @@ func (c *ControlPlane) lead(ctx context.Context, term store.Fence, config *rest.
 	if c.opts.NoControllers {
 		c.markWorking()
 	} else {
-		running.Go(func() { c.runControllers(ctx, apiserver.Fenced(config, term)) })
+		running.Go(func() { c.runControllers(ctx, term, config) })
 	}
 	for view := c.roster.View(); view.Term == term; view = c.roster.View() {
 		var retry <-chan time.Time
@@ -74,10 +75,11 @@ func (c *ControlPlane) lead(ctx context.Context, term store.Fence, config *rest.
 }
 
 // runControllers starts them afresh, with new caches and timers, until the term is over.
-func (c *ControlPlane) runControllers(ctx context.Context, config *rest.Config) {
+func (c *ControlPlane) runControllers(ctx context.Context, term store.Fence, config *rest.Config) {
+	own := apiserver.Fenced(c.server.Direct(config, &user.DefaultInfo{Name: cluster.ControllersUser}), term)
 	for ctx.Err() == nil {
 		attempt, end := context.WithCancel(ctx)
-		err := controllers.Run(attempt, config, controllers.Options{
+		err := controllers.Run(attempt, own, controllers.Options{
 			Network: c.Network(), Authority: c.ca, IssueToken: c.server.Issuer().IssueLasting,
 			LoadBalancer: c.opts.LoadBalancer, Ingress: c.opts.Ingress, OnReady: c.markWorking,
 			IsDead: func(ctx context.Context, node *corev1.Node) bool { return c.isDead(ctx, config, node) },

@@ -39,6 +39,7 @@ func Tokens(ctx context.Context, issuer *Issuer, configFile string) (authenticat
 // Requests returns the authenticator of requests.
 func Requests(clientCA dynamiccertificates.CAContentProvider, tokens authenticator.Token) authenticator.Request {
 	known := requestunion.New(
+		group.NewAuthenticatedGroupAdder(authenticator.RequestFunc(vouchedFor)),
 		group.NewAuthenticatedGroupAdder(remembering{x509request.NewDynamic(clientCA.VerifyOptions, x509request.CommonNameUserConversion), lru.New(rememberedCertificates)}),
 		bearertoken.New(tokens),
 		websocket.NewProtocolAuthenticator(tokens),

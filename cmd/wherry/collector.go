@@ -31,6 +31,6 @@ func paceCollector(ctx context.Context) {
 
 // growthPercent lets a small heap double, as Go does. A large one gets less, and pays for it with more collections.
 func growthPercent(live uint64) int {
-	const room = 64 << 20
-	return int(min(100, 100*(room+live/3)/max(live, 1)))
+	const room = 192 << 20
+	return int(min(100, max(100*room/max(live, 1), 33)))
 }

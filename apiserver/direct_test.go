@@ -1,0 +1,63 @@
+package apiserver
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"testing"
+	"testing/synctest"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+)
+
+// The bubble fails the test if any way of ending leaves the handler running.
+func TestADirectRequestEndsAsOneOverTheNetworkWould(t *testing.T) {
+	stream := func(w http.ResponseWriter, r *http.Request) {
+		w.(http.Flusher).Flush()
+		<-r.Context().Done()
+	}
+	flood := func(w http.ResponseWriter, _ *http.Request) {
+		for err := error(nil); err == nil; {
+			_, err = w.Write([]byte("more"))
+		}
+	}
+	for name, test := range map[string]struct {
+		serve          http.HandlerFunc
+		cancel, hangUp bool
+		code           int
+		fails          bool
+	}{
+		"no answer": {serve: func(http.ResponseWriter, *http.Request) {}, code: http.StatusOK},
+		"the outer user stays out": {code: http.StatusUnauthorized, serve: func(w http.ResponseWriter, r *http.Request) {
+			if _, known := request.UserFrom(r.Context()); !known {
+				w.WriteHeader(http.StatusUnauthorized)
+			}
+		}},
+		"a panic":            {serve: func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, code: http.StatusInternalServerError, fails: true},
+		"a cancelled stream": {serve: stream, cancel: true, code: http.StatusOK, fails: true},
+		"a closed stream":    {serve: stream, hangUp: true, code: http.StatusOK, fails: true},
+		"a cancelled flood":  {serve: flood, cancel: true, code: http.StatusOK, fails: true},
+		"a closed flood":     {serve: flood, hangUp: true, code: http.StatusOK, fails: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(request.WithUser(context.Background(), &user.DefaultInfo{Name: "outer"}))
+			defer cancel()
+			r, requestErr := http.NewRequestWithContext(ctx, http.MethodGet, "https://server/path", nil)
+			response, err := directTransport{serve: test.serve}.RoundTrip(r)
+			if err := errors.Join(requestErr, err); err != nil {
+				t.Fatal(err)
+			}
+			if test.cancel {
+				cancel()
+			} else if test.hangUp {
+				_ = response.Body.Close()
+			}
+			synctest.Wait()
+			if _, err := io.ReadAll(response.Body); response.StatusCode != test.code || (err != nil) != test.fails {
+				t.Errorf("%s: got %d and %v", name, response.StatusCode, err)
+			}
+		})
+	}
+}
