@@ -64,6 +64,7 @@ type Member struct {
 	unsettled, allocated atomic.Int64
 	// isolated is set while the log says that most members are out of reach.
 	isolated atomic.Bool
+	sole     solitude
 
 	mu    sync.Mutex
 	peers *http.Server
@@ -135,6 +136,7 @@ func Open(ctx context.Context, config Config) (m *Member, err error) {
 			m.Close()
 			return nil, err
 		}
+		m.sole.set(!config.Shared && m.Alone())
 	}
 	return m, nil
 }
@@ -205,6 +207,8 @@ func (m *Member) Run(ctx context.Context) error {
 
 // Close stops the member. A leader first hands over to another.
 func (m *Member) Close() {
+	// Only raft would tell a late read that the database is closed.
+	m.sole.set(false)
 	_ = m.Client.Close() // It reports only its own cancellation.
 	m.embedded.Close()
 	m.mu.Lock()

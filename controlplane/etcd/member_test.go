@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -38,6 +39,31 @@ func TestTheStoreStartsWhileItReplaysALongLog(t *testing.T) {
 		if err := errors.Join(err, getErr); err != nil || stored.Kvs[0].Version != int64(30*(start+1)) {
 			t.Fatalf("start %d: got %v, %v", start, stored, err)
 		}
+	}
+}
+
+func TestALoneMemberReadsEveryAnsweredWriteUntilItCloses(t *testing.T) {
+	t.Parallel()
+	store, err := Open(t.Context(), testConfig(t, 0))
+	check(t, err)
+	var clients sync.WaitGroup
+	for client := range 8 {
+		clients.Go(func() {
+			for range 100 {
+				key := fmt.Sprint(client)
+				put, putErr := store.Client.Put(t.Context(), key, "value")
+				got, getErr := store.Client.Get(t.Context(), key)
+				if err := errors.Join(putErr, getErr); err != nil || len(got.Kvs) != 1 || got.Kvs[0].ModRevision != put.Header.Revision {
+					t.Errorf("after %v, read %v, %v", put, got, err)
+					return
+				}
+			}
+		})
+	}
+	clients.Wait()
+	store.Close()
+	if got, err := store.Client.Get(t.Context(), "0"); err == nil {
+		t.Errorf("a closed store answered %v", got)
 	}
 }
 

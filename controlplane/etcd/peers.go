@@ -167,6 +167,7 @@ func (m *Member) Votes(name string, peer netip.AddrPort) bool {
 
 // Admit adds a learner at an address, and returns what it needs as Config.Others.
 func (m *Member) Admit(ctx context.Context, peer netip.AddrPort) (others []string, err error) {
+	m.sole.set(false)
 	if err := m.listen(); err != nil {
 		return nil, err
 	}
