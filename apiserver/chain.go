@@ -107,6 +107,7 @@ func (s *Server) builtInServer(c *config, next genericapiserver.DelegationTarget
 	if err != nil {
 		return nil, nil, err
 	}
+	server.Handler.GoRestfulContainer.Router(newRouter())
 	if err := server.InstallLegacyAPIGroup(genericapiserver.DefaultLegacyAPIPrefix, groups[0]); err != nil {
 		return nil, nil, err
 	}
