@@ -2,6 +2,8 @@ package apiserver_test
 
 import (
 	"bytes"
+	"context"
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -87,5 +89,24 @@ func TestOnlyAMereRenewalByTheNodeItselfSkipsTheQueue(t *testing.T) {
 		if queued := response.Header.Get(flowcontrolv1.ResponseHeaderMatchedFlowSchemaUID) != ""; queued != test.queued || response.StatusCode != test.code {
 			t.Errorf("%s got %s, and was queued: %v", test.what, response.Status, queued)
 		}
+	}
+}
+
+func TestARenewalWhoseBodyNeverComesIsGivenUp(t *testing.T) {
+	t.Parallel()
+	client := clientFor(t, "system:node:stalled", "system:nodes").CoordinationV1().RESTClient().(*rest.RESTClient)
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	body, withheld := io.Pipe()
+	context.AfterFunc(ctx, func() { _ = withheld.Close() })
+	url := client.Put().Namespace(corev1.NamespaceNodeLease).Resource("leases").Name("stalled").URL().String()
+	request := ok(http.NewRequestWithContext(ctx, http.MethodPut, url, body))(t)
+	request.ContentLength = 100
+	request.Header = http.Header{"Content-Type": {runtime.ContentTypeProtobuf}, "Accept": {runtime.ContentTypeProtobuf}}
+	response, err := client.Client.Do(request)
+	must(t, err)
+	must(t, response.Body.Close())
+	if response.StatusCode < http.StatusBadRequest {
+		t.Errorf("got %s", response.Status)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -42,7 +43,7 @@ func (s *Server) hearQuickly(next http.Handler, c *genericapiserver.Config) http
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if name, isLease := strings.CutPrefix(r.URL.Path, nodeLeasePath); isLease && isPlainUpdate(r) && mayRenew(r, c, name) {
-			body, err := io.ReadAll(r.Body)
+			body, err := readBeat(w, r)
 			if err == nil && heard(r.Context(), name, body) {
 				w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
 				_, _ = w.Write(body)
@@ -52,6 +53,19 @@ func (s *Server) hearQuickly(next http.Handler, c *genericapiserver.Config) http
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+// readBeat sets a deadline of its own, since it comes before the library's.
+func readBeat(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	connection := http.NewResponseController(w)
+	if err := connection.SetReadDeadline(time.Now().Add(cluster.HeartbeatInterval)); err != nil {
+		return nil, err
+	}
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return body, err
+	}
+	return body, connection.SetReadDeadline(time.Time{})
 }
 
 // isPlainUpdate reports whether a request is as an agent makes it. With a token, authenticating would use up the header.
