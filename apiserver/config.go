@@ -62,6 +62,8 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 		Host: s.opts.LocalURL, BearerToken: rand.Text(), TLSClientConfig: rest.TLSClientConfig{CAData: s.opts.CA},
 		ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeProtobuf},
 		QPS:           -1, DisableCompression: true, WarningHandler: rest.NoWarnings{},
+		// By this name the library lets the server's own calls through while it stops, so that requests under way can end.
+		UserAgent: "kube-apiserver/" + version.Kubernetes,
 	}
 	c.LoopbackClientConfig = s.Direct(loopback, nil)
 	client, err := kubernetes.NewForConfig(c.LoopbackClientConfig)

@@ -30,7 +30,9 @@ type directTransport struct {
 
 func (t directTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	// The client's context may be that of another request, whose user and audit record must not come along.
-	ctx, cancel := context.WithCancel(authn.WithCaller(context.Background(), t.caller))
+	// A proxy reports an answer that broke off only where it finds a server to recover from its panic.
+	ctx := context.WithValue(context.Background(), http.ServerContextKey, &http.Server{})
+	ctx, cancel := context.WithCancel(authn.WithCaller(ctx, t.caller))
 	inner := r.Clone(ctx)
 	inner.URL.Scheme, inner.URL.Host, inner.RequestURI, inner.RemoteAddr = "", "", r.URL.RequestURI(), "127.0.0.1:0"
 	if inner.Body == nil {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log"
 	"net/http"
+	"net/http/httputil"
 	"testing"
 	"testing/synctest"
 
@@ -23,6 +25,12 @@ func TestADirectRequestEndsAsOneOverTheNetworkWould(t *testing.T) {
 			_, err = w.Write([]byte("more"))
 		}
 	}
+	broken := &httputil.ReverseProxy{Rewrite: func(*httputil.ProxyRequest) {}, ErrorLog: log.New(io.Discard, "", 0), Transport: directTransport{
+		serve: func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusOK)
+			panic(http.ErrAbortHandler)
+		},
+	}}
 	for name, test := range map[string]struct {
 		serve          http.HandlerFunc
 		cancel, hangUp bool
@@ -36,6 +44,7 @@ func TestADirectRequestEndsAsOneOverTheNetworkWould(t *testing.T) {
 			}
 		}},
 		"a panic":            {serve: func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, code: http.StatusInternalServerError, fails: true},
+		"a broken proxy":     {serve: broken.ServeHTTP, code: http.StatusOK, fails: true},
 		"a cancelled stream": {serve: stream, cancel: true, code: http.StatusOK, fails: true},
 		"a closed stream":    {serve: stream, hangUp: true, code: http.StatusOK, fails: true},
 		"a cancelled flood":  {serve: flood, cancel: true, code: http.StatusOK, fails: true},
