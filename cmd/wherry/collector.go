@@ -29,8 +29,8 @@ func paceCollector(ctx context.Context) {
 	})
 }
 
-// growthPercent lets a small heap double, as Go does. A large one gets less, and pays for it with more collections.
+// growthPercent lets a small heap triple while there is work. A large one gets less, and pays for it with more collections.
 func growthPercent(live uint64) int {
 	const room = 192 << 20
-	return int(min(100, max(100*room/max(live, 1), 33)))
+	return int(min(200, max(100*room/max(live, 1), 33)))
 }
