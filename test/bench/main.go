@@ -108,7 +108,7 @@ func run(ctx context.Context, binary string, names []string, length time.Duratio
 }
 
 func compare(ctx context.Context, binary string) error {
-	fmt.Fprintln(os.Stderr, "Measuring Wherry, then upstream, then Wherry on two hosts. Each takes about three minutes.")
+	fmt.Fprintln(os.Stderr, "Measuring Wherry, then upstream, then Wherry on two hosts. That takes about twelve minutes.")
 	ours, err := onFreshHost(ctx, wherrySystem(binary), measure)
 	if err != nil {
 		return fmt.Errorf("measuring Wherry: %w", err)

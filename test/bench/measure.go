@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -75,10 +76,10 @@ func measure(ctx context.Context, host *lab.Host, system system) (f figures, err
 	f.idleCPU = idle.cpu.Seconds() / idleWindow.Seconds()
 	f.idleWrites = float64(idle.written) * float64(24*time.Hour/idleWindow)
 
-	if f.podReady, err = median(ctx, 9, s.pod); err != nil {
+	if f.podReady, err = median(ctx, 9, nil, s.pod); err != nil {
 		return f, fmt.Errorf("pods: %w", err)
 	}
-	if f.deployment, err = median(ctx, 1, s.deployment); err != nil {
+	if err := s.deployment(ctx, "held"); err != nil {
 		return f, fmt.Errorf("deployment: %w", err)
 	}
 	if err := sleep(ctx, idleAfter); err != nil {
@@ -89,10 +90,13 @@ func measure(ctx context.Context, host *lab.Host, system system) (f figures, err
 		return f, err
 	}
 	f.loaded = everything.memory
-	if f.service, err = median(ctx, 5, s.service); err != nil {
+	if f.service, err = median(ctx, 5, nil, s.service); err != nil {
 		return f, fmt.Errorf("services: %w", err)
 	}
-	f.writes, err = median(ctx, 1, s.writes)
+	if f.deployment, err = median(ctx, 5, s.removeDeployments, s.deployment); err != nil {
+		return f, fmt.Errorf("deployments: %w", err)
+	}
+	f.writes, err = median(ctx, 5, nil, s.writes)
 	return f, err
 }
 
@@ -105,10 +109,15 @@ func sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// median times rounds of an action, with a pause before each so that they do not overlap.
-func median(ctx context.Context, rounds int, act func(ctx context.Context, name string) error) (time.Duration, error) {
+// median times rounds of an action, with a pause before each so that they do not overlap. prepare may be nil.
+func median(ctx context.Context, rounds int, prepare func(context.Context) error, act func(ctx context.Context, name string) error) (time.Duration, error) {
 	var times []time.Duration
 	for i := range rounds {
+		if prepare != nil {
+			if err := prepare(ctx); err != nil {
+				return 0, err
+			}
+		}
 		if err := sleep(ctx, 2*time.Second); err != nil {
 			return 0, err
 		}
@@ -181,10 +190,23 @@ func (s *session) pod(ctx context.Context, name string) error {
 
 func (s *session) deployment(ctx context.Context, name string) error {
 	const replicas = 50
-	if _, err := s.client.AppsV1().Deployments(namespace).Create(ctx, newDeployment(name+"-many", replicas), metav1.CreateOptions{}); err != nil {
+	d := newDeployment(name+"-many", replicas)
+	d.Spec.Template.Spec.TerminationGracePeriodSeconds = new(int64(1))
+	if _, err := s.client.AppsV1().Deployments(namespace).Create(ctx, d, metav1.CreateOptions{}); err != nil {
 		return err
 	}
-	return s.awaitReady(ctx, name+"-many", replicas)
+	return s.awaitReady(ctx, d.Name, replicas)
+}
+
+// removeDeployments returns once their pods are gone.
+func (s *session) removeDeployments(ctx context.Context) error {
+	if err := s.client.AppsV1().Deployments(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
+		return err
+	}
+	return wait.PollUntilContextCancel(ctx, time.Second, false, func(ctx context.Context) (bool, error) {
+		left, err := s.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: appsv1.DefaultDeploymentUniqueLabelKey})
+		return err == nil && len(left.Items) == 0, err
+	})
 }
 
 func (s *session) service(ctx context.Context, name string) error {
@@ -204,14 +226,14 @@ func (s *session) service(ctx context.Context, name string) error {
 	})
 }
 
-func (s *session) writes(ctx context.Context, _ string) error {
+func (s *session) writes(ctx context.Context, name string) error {
 	const clients, total = 8, 2000
 	group, ctx := errgroup.WithContext(ctx)
 	for client := range clients {
 		group.Go(func() error {
 			for i := range total / clients {
 				if _, err := s.client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{
-					ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("write-%d-%d", client, i)}, Data: map[string]string{"key": "value"},
+					ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s-%d-%d", name, client, i)}, Data: map[string]string{"key": "value"},
 				}, metav1.CreateOptions{}); err != nil {
 					return err
 				}

@@ -27,10 +27,10 @@ func rows(theirs, ours figures) []row {
 		of("Idle CPU", "%.2f%% of a core", 10, func(f figures) float64 { return 100 * f.idleCPU }),
 		of("Idle disk writes", "%.0f MiB a day", 100, func(f figures) float64 { return f.idleWrites / mib }),
 		of("Pod created to Ready, median of 9", "%.2f s", 1.8, func(f figures) float64 { return f.podReady.Seconds() }),
-		of("Deployment of 50 created to all Ready", "%.1f s", 1.4, func(f figures) float64 { return f.deployment.Seconds() }),
+		of("Deployment of 50 created to all Ready, median of 5", "%.1f s", 1.4, func(f figures) float64 { return f.deployment.Seconds() }),
 		of("Memory with 60 pods, engine included", "%.0f MiB", 1.5, func(f figures) float64 { return float64(f.loaded.total) / mib }),
 		of("Service created to first connection, median of 5", "%.3f s", 10, func(f figures) float64 { return f.service.Seconds() }),
-		of("2,000 ConfigMap writes, 8 clients", "%.2f s", 1.5, func(f figures) float64 { return f.writes.Seconds() }),
+		of("2,000 ConfigMap writes, 8 clients, median of 5", "%.2f s", 1.5, func(f figures) float64 { return f.writes.Seconds() }),
 	}
 }
 
@@ -50,7 +50,7 @@ func writeTable(out io.Writer, rows []row) {
 
 // writeChart draws a pair of bars for each row, in SVG. The longer of the two has the full width.
 func writeChart(out io.Writer, rows []row) {
-	const left, width, step = 330, 330, 42
+	const left, width, step = 360, 300, 42
 	fmt.Fprintf(out, `<svg xmlns="http://www.w3.org/2000/svg" width="830" height="%d" font-family="sans-serif" font-size="13">`+"\n", step*len(rows)+12)
 	fmt.Fprintln(out, `<rect width="100%" height="100%" fill="white"/>`)
 	for i, r := range rows {
