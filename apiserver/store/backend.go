@@ -55,9 +55,9 @@ func NewBackend(client *clientv3.Client, dir string, keys []EncryptionKey) (*Bac
 	return &Backend{client: guarded(client, disk(dir)), secrets: secrets, feed: newFeed(client), compactor: &compactor{kv: client.KV}, disk: disk(dir)}, nil
 }
 
-// Check fails unless this server is in touch with most of the store's members.
+// Check fails unless this server is in touch with most of the store's members, and its own is not stuck on the disk.
 func (b *Backend) Check(ctx context.Context) error {
-	_, err := currentRevision(ctx, b.client)
+	_, err := currentRevision(clientv3.WithRequireLeader(ctx), b.client)
 	return err
 }
 

@@ -34,11 +34,9 @@ type patientKV struct {
 }
 
 func (kv patientKV) Range(ctx context.Context, request *pb.RangeRequest, opts ...grpc.CallOption) (*pb.RangeResponse, error) {
-	if kv.sole.hold() {
+	if !requiresLeader(ctx) && kv.sole.hold() {
 		defer kv.sole.release()
-		local := proto.CloneOf(request)
-		local.Serializable = true
-		return kv.KVClient.Range(ctx, local, opts...)
+		return kv.rangeAlone(ctx, request)
 	}
 	for {
 		response, err := kv.KVClient.Range(ctx, request, opts...)

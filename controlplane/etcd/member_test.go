@@ -67,6 +67,26 @@ func TestALoneMemberReadsEveryAnsweredWriteUntilItCloses(t *testing.T) {
 	}
 }
 
+func TestALoneMemberReadsWhatItsWatchesHaveTold(t *testing.T) {
+	t.Parallel()
+	store, err := Open(t.Context(), testConfig(t, 0))
+	check(t, err)
+	defer store.Close()
+	// Many watches widen the gap between the first's event and the end of the write.
+	changes := store.Client.Watch(t.Context(), "key")
+	for range 200 {
+		store.Client.Watch(t.Context(), "key")
+	}
+	for range 300 {
+		var writing sync.WaitGroup
+		var putErr error
+		writing.Go(func() { _, putErr = store.Client.Put(t.Context(), "key", "value") })
+		_, err := store.Client.Get(t.Context(), "key", clientv3.WithRev((<-changes).Header.GetRevision()))
+		writing.Wait()
+		check(t, errors.Join(putErr, err))
+	}
+}
+
 func TestWatchesSurviveABurstOfCancellations(t *testing.T) {
 	t.Parallel()
 	store, err := Open(t.Context(), testConfig(t, 0))
