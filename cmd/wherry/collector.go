@@ -3,11 +3,10 @@ package main
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
-
-	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // paceCollector sets how far the heap may grow between collections, unless the user has with GOGC.
@@ -16,20 +15,33 @@ func paceCollector(ctx context.Context) {
 		return
 	}
 	// What is made at the start stays for good. With more room, it would lie scattered among holes where the garbage was.
-	const period, startPercent = 3 * time.Second, 50
+	const start, startPercent = 3 * time.Second, 50
 	debug.SetGCPercent(startPercent)
 	percent, sample := startPercent, []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	_ = wait.PollUntilContextCancel(ctx, period, false, func(context.Context) (bool, error) { // It ends only with ctx.
+	starting, cancel := context.WithTimeout(ctx, start)
+	defer cancel()
+	for next := starting.Done(); ; next = nextCollection() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-next:
+		}
 		metrics.Read(sample)
 		if wanted := growthPercent(sample[0].Value.Uint64()); wanted != percent {
 			percent = wanted
 			debug.SetGCPercent(percent)
 		}
-		return false, nil
-	})
+	}
 }
 
-// growthPercent lets a small heap triple while there is work. A large one gets less, and pays for it with more collections.
+// nextCollection is closed once a collection has found an object that nothing refers to. One that holds a pointer shares no block with others.
+func nextCollection() <-chan struct{} {
+	done := make(chan struct{})
+	runtime.AddCleanup(new(*byte), func(done chan struct{}) { close(done) }, done)
+	return done
+}
+
+// growthPercent lets a small heap triple. A large one gets less, and pays for it with more collections.
 func growthPercent(live uint64) int {
 	const room = 192 << 20
 	return int(min(200, max(100*room/max(live, 1), 33)))

@@ -34,7 +34,7 @@ const (
 
 // restWhenIdle makes the process as cheap as it can be whenever work is followed by quiet.
 //
-// Go collects only when the heap grows, and keeps room for it to double, so an idle process would stay at its peak.
+// Go collects only when the heap grows, and keeps room for it to grow, so an idle process would stay at its peak.
 // And the libraries have some thirty timers that cannot be turned off. They do next to nothing, but waking for each
 // is most of the idle CPU. With slack, the kernel serves several with one wake-up. Packets and events never wait for it.
 func restWhenIdle(ctx context.Context) {
