@@ -62,6 +62,9 @@ func measureFootprints(ctx context.Context, binary string) (f footprints, err er
 			fmt.Sprintf(`--overrides={"spec": {"nodeName": %q}}`, node.Name()), "--", "sleep", "100000")
 	}
 	if err == nil {
+		_, err = server.Run(ctx, "env", "-u", "KUBECONFIG", "kubectl", "wait", "--for=condition=Ready", "pod/there")
+	}
+	if err == nil {
 		f.agent, err = settled(ctx, node, system)
 	}
 	return f, err

@@ -87,8 +87,15 @@ func main() {
 }
 
 func run(ctx context.Context, binary string, names []string, length time.Duration) error {
-	binary, err := filepath.Abs(binary)
-	if err != nil {
+	// Any other process that ran the same file would take a share of its pages.
+	program, readErr := os.ReadFile(binary)
+	dir, err := os.MkdirTemp("", "wherry-program-")
+	defer os.RemoveAll(dir)
+	if err := errors.Join(readErr, err); err != nil {
+		return err
+	}
+	binary = filepath.Join(dir, "wherry")
+	if err := os.WriteFile(binary, program, 0o755); err != nil {
 		return err
 	}
 	reports := map[string]func(context.Context, string) error{

@@ -118,7 +118,8 @@ func median(ctx context.Context, rounds int, prepare func(context.Context) error
 				return 0, err
 			}
 		}
-		if err := sleep(ctx, 2*time.Second); err != nil {
+		// With equal pauses, every round would meet the same phase of a loop that runs each second.
+		if err := sleep(ctx, 2*time.Second+time.Second*time.Duration(i)/time.Duration(rounds)); err != nil {
 			return 0, err
 		}
 		began := time.Now()
@@ -198,14 +199,19 @@ func (s *session) deployment(ctx context.Context, name string) error {
 	return s.awaitReady(ctx, d.Name, replicas)
 }
 
-// removeDeployments returns once their pods are gone.
+// removeDeployments returns once their pods are gone, and the host has stopped clearing up.
 func (s *session) removeDeployments(ctx context.Context) error {
 	if err := s.client.AppsV1().Deployments(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
 		return err
 	}
 	return wait.PollUntilContextCancel(ctx, time.Second, false, func(ctx context.Context) (bool, error) {
 		left, err := s.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: appsv1.DefaultDeploymentUniqueLabelKey})
-		return err == nil && len(left.Items) == 0, err
+		if err != nil || len(left.Items) > 0 {
+			return false, err
+		}
+		const window, quiet = 2 * time.Second, 400 * time.Millisecond
+		used, err := surveyOver(ctx, s.host, nil, window)
+		return used.cpu < quiet, err
 	})
 }
 

@@ -5,14 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/wait"
 
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/test/lab"
 	"wherry.dev/wherry/test/upstream"
 )
@@ -23,7 +29,11 @@ const (
 	podsPerNode                                    = largeReplicas + servicesPerNode*podsPerService
 )
 
-var fleetSizes = []int{50, 500}
+var (
+	fleetSizes     = []int{50, 500}
+	watchedByNodes = []string{"pods", "services", "endpointslices", "nodes"}
+	watchGauge     = regexp.MustCompile(`^apiserver_longrunning_requests\{.*,resource="(\w+)".*\} (\d+)`)
+)
 
 type scaleFigures struct {
 	// bound is the large Deployment's time, and filled that of everything. cpu is the server's over the latter.
@@ -109,7 +119,7 @@ func measureScale(ctx context.Context, host *lab.Host, s system, nodes int) (fig
 		return figures, err
 	}
 	figures.held, figures.idleCPU = rest.memory.total, rest.cpu.Seconds()/idleAfter.Seconds()
-	err = f.restart(ctx, s, &figures)
+	err = f.restart(ctx, s, nodes, &figures)
 	f.close()
 	figures.peak = peak
 	return figures, err
@@ -144,8 +154,8 @@ func (f *fleet) fill(ctx context.Context, s system, nodes int, figures *scaleFig
 }
 
 // restart makes every node reconnect at once. The server is calm from the first of three periods in a row
-// in which it takes at most half as much CPU again as it did at rest.
-func (f *fleet) restart(ctx context.Context, s system, figures *scaleFigures) error {
+// in which it takes at most half as much CPU again as it did at rest, once the nodes' watches are back.
+func (f *fleet) restart(ctx context.Context, s system, nodes int, figures *scaleFigures) error {
 	const period, calmPeriods = 5 * time.Second, 3
 	if err := kill(ctx, f.host, s.programs); err != nil {
 		return err
@@ -156,6 +166,13 @@ func (f *fleet) restart(ctx context.Context, s system, figures *scaleFigures) er
 	}
 	lost, err := f.count(f.background, f.client.CoreV1().RESTClient(), "events", &corev1.Event{},
 		fields.Set{"reason": "NodeNotReady", "involvedObject.kind": "Node"}.AsSelector())
+	if err == nil {
+		err = wait.PollUntilContextCancel(ctx, time.Second, false, func(ctx context.Context) (bool, error) {
+			watches, err := f.nodeWatches(ctx)
+			return watches >= nodes*len(watchedByNodes), err
+		})
+		figures.calm = time.Since(began)
+	}
 	for calm := 0; err == nil && calm < calmPeriods; {
 		var used usage
 		used, err = surveyOver(ctx, f.host, s.programs, period)
@@ -167,18 +184,38 @@ func (f *fleet) restart(ctx context.Context, s system, figures *scaleFigures) er
 	return err
 }
 
-// sampleCalls times writes and reads of one object by turns, with a short pause between them, until ctx ends.
-func (s *session) sampleCalls(ctx context.Context) (latencies []time.Duration, _ error) {
-	maps, calls := s.client.CoreV1().ConfigMaps(namespace), context.WithoutCancel(ctx)
-	sample, err := maps.Create(calls, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "sample"}}, metav1.CreateOptions{})
-	for n := 0; err == nil && sleep(ctx, 50*time.Millisecond) == nil; n++ {
-		began := time.Now()
-		if sample.Data = map[string]string{"n": fmt.Sprint(n)}; n%2 == 0 {
-			sample, err = maps.Update(calls, sample, metav1.UpdateOptions{})
-		} else {
-			sample, err = maps.Get(calls, sample.Name, metav1.GetOptions{})
+// nodeWatches returns how many watches the server has on the resources that nodes follow.
+func (f *fleet) nodeWatches(ctx context.Context) (count int, _ error) {
+	metrics, err := f.client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
+	for line := range strings.Lines(string(metrics)) {
+		if match := watchGauge.FindStringSubmatch(line); match != nil && slices.Contains(watchedByNodes, match[1]) {
+			watches, _ := strconv.Atoi(match[2]) // The pattern admits only digits.
+			count += watches
 		}
-		latencies = append(latencies, time.Since(began))
 	}
+	return count, err
+}
+
+// sampleCalls times writes and reads of one object by turns, until ctx ends. No call waits for
+// the one before, so that a stall counts for as many as it would hold up.
+func (s *session) sampleCalls(ctx context.Context) (latencies []time.Duration, _ error) {
+	maps, lasting := s.client.CoreV1().ConfigMaps(namespace), context.WithoutCancel(ctx)
+	var calls errgroup.Group
+	var mu sync.Mutex
+	for n := 0; sleep(ctx, 50*time.Millisecond) == nil; n++ {
+		calls.Go(func() (err error) {
+			began := time.Now()
+			if n%2 == 0 {
+				_, err = maps.Create(lasting, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "sample-"}}, metav1.CreateOptions{})
+			} else {
+				_, err = maps.Get(lasting, cluster.RootCAConfigMap, metav1.GetOptions{})
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			latencies = append(latencies, time.Since(began))
+			return err
+		})
+	}
+	err := calls.Wait()
 	return latencies, err
 }
