@@ -18,7 +18,15 @@ import (
 // server's handlers, but are spared TLS and HTTP/2. They are those of caller, or if that is nil, of the configuration's token.
 func (s *Server) Direct(config *rest.Config, caller user.Info) *rest.Config {
 	config = rest.CopyConfig(config)
-	serve := func(w http.ResponseWriter, r *http.Request) { s.front.Handler.ServeHTTP(w, r) }
+	serve := func(w http.ResponseWriter, r *http.Request) {
+		// The library starts clients while the server is being assembled. They wait, as they would at its socket.
+		select {
+		case <-s.assembled:
+			s.front.Handler.ServeHTTP(w, r)
+		case <-r.Context().Done():
+			panic(http.ErrAbortHandler)
+		}
+	}
 	config.WrapTransport = transport.Wrappers(func(http.RoundTripper) http.RoundTripper { return directTransport{serve, caller} }, config.WrapTransport)
 	return config
 }

@@ -6,12 +6,16 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/client-go/rest"
 )
 
 // The bubble fails the test if any way of ending leaves the handler running.
@@ -69,4 +73,23 @@ func TestADirectRequestEndsAsOneOverTheNetworkWould(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestADirectRequestWaitsForTheServerToBeAssembled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &Server{assembled: make(chan struct{})}
+		time.AfterFunc(time.Minute, func() {
+			s.front = &genericapiserver.GenericAPIServer{Handler: &genericapiserver.APIServerHandler{FullHandlerChain: http.NotFoundHandler()}}
+			close(s.assembled)
+		})
+		transport := s.Direct(&rest.Config{}, nil).WrapTransport(nil)
+		response, err := transport.RoundTrip(httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://server/path", nil))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer response.Body.Close()
+		if response.StatusCode != http.StatusNotFound {
+			t.Errorf("got %d", response.StatusCode)
+		}
+	})
 }

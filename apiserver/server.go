@@ -79,7 +79,8 @@ type Server struct {
 	desk       *enroll.Desk
 	keeper     *bootstrap.Keeper
 	front      *genericapiserver.GenericAPIServer
-	ready      chan struct{}
+	// assembled is closed once front has all its routes.
+	assembled, ready chan struct{}
 }
 
 // New assembles a server and puts the cluster's system objects into the store.
@@ -88,7 +89,7 @@ func New(ctx context.Context, opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{opts: opts, clock: clock.RealClock{}, registry: registry.New(backend), ready: make(chan struct{})}
+	s := &Server{opts: opts, clock: clock.RealClock{}, registry: registry.New(backend), assembled: make(chan struct{}), ready: make(chan struct{})}
 	config, err := s.configure(ctx)
 	if err != nil {
 		return nil, err
@@ -129,6 +130,7 @@ func (s *Server) Run(ctx context.Context) error {
 	parts.Go(func() { s.keeper.Run(serving) })
 
 	prepared := s.front.PrepareRun()
+	close(s.assembled)
 	parts.Go(func() {
 		// The library ends the process if a start-up hook is cancelled, so a stop waits until they are done.
 		if wait.PollUntilContextCancel(serving, 5*time.Millisecond, false, s.isReady) == nil {
