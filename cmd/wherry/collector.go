@@ -41,8 +41,9 @@ func nextCollection() <-chan struct{} {
 	return done
 }
 
-// growthPercent lets a small heap triple. A large one gets less, and pays for it with more collections.
+// growthPercent lets a small heap double, as Go does: with more room, what lasts is scattered over pages that cannot
+// be given back. A large heap gets less, and pays for it with more collections.
 func growthPercent(live uint64) int {
 	const room = 192 << 20
-	return int(min(200, max(100*room/max(live, 1), 33)))
+	return int(min(100, max(100*room/max(live, 1), 33)))
 }

@@ -48,7 +48,7 @@ func restWhenIdle(ctx context.Context) {
 		}
 		if total-trimmed > busyBytes {
 			debug.FreeOSMemory()
-			unmapProgram()
+			unmapFiles()
 			trimmed = total
 		}
 		setTimerSlack(idleSlack)
@@ -95,9 +95,9 @@ func setTimerSlack(slack time.Duration) {
 	}
 }
 
-// unmapProgram lets go of the pages of the program's own file. Most served once, for the start or for work that is over,
+// unmapFiles lets go of the pages of the program's own file, and of the store's. Most served once, for the start or for work that is over,
 // and the kernel reclaims a page sooner if nobody maps it. Those in use come back from its cache.
-func unmapProgram() {
+func unmapFiles() {
 	self, err := procfs.Self()
 	if err != nil || !isStatic() {
 		return
@@ -105,7 +105,7 @@ func unmapProgram() {
 	program, _ := self.Executable()
 	mappings, _ := self.ProcMaps()
 	for _, m := range mappings {
-		if m.Pathname == program && !m.Perms.Write {
+		if !m.Perms.Write && (m.Pathname == program || (m.Perms.Shared && m.Inode != 0)) {
 			_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, unix.MADV_DONTNEED) // It is only advice.
 		}
 	}
