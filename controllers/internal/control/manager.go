@@ -35,6 +35,8 @@ const (
 	// stopTimeout bounds the wait for reconcilers to return.
 	stopTimeout = 900 * time.Millisecond
 	fieldOwner  = "kube-controller-manager"
+	// recentEvents are remembered, so that a repeat raises a count. They stay long after their objects have gone.
+	recentEvents = 1024
 )
 
 // A Manager holds what controllers share. Declare caches and controllers on it, then call Run once.
@@ -96,7 +98,7 @@ func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.events = record.NewBroadcaster(record.WithContext(ctx))
+	m.events = record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: recentEvents}))
 	return m, nil
 }
 
