@@ -23,12 +23,14 @@ const (
 	churnRound = 10 * time.Second
 	// warmUp is the rounds that come before the first figures, so that all which is built on first use is there.
 	warmUp = 3
+	// historyKept is the longest for which the store holds what was changed or deleted.
+	historyKept = 11 * time.Minute
 )
 
 // reportChurn shows what is left after a long time of making things and deleting them. A real agent takes part.
 func reportChurn(ctx context.Context, binary string, length time.Duration) error {
 	s := manyNodes(binary)
-	s.patience = length
+	s.patience = length + historyKept
 	_, err := onFreshHost(ctx, s, func(ctx context.Context, host *lab.Host, s system) (rounds int, _ error) {
 		f, err := newFleet(ctx, host, s, churnNodes)
 		defer f.close()
@@ -46,7 +48,10 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 		if err != nil {
 			return rounds, fmt.Errorf("in round %d: %w", rounds, err)
 		}
-		return rounds, f.reportRemains(ctx, s, fmt.Sprintf("After %d rounds in %s", rounds-warmUp, length))
+		if err := errors.Join(f.reportRemains(ctx, s, fmt.Sprintf("After %d rounds in %s", rounds-warmUp, length)), sleep(ctx, historyKept-idleWindow)); err != nil {
+			return rounds, err
+		}
+		return rounds, f.reportRemains(ctx, s, "Once the store has dropped its history")
 	})
 	return err
 }
