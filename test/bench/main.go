@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"slices"
@@ -86,17 +87,17 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, binary string, names []string, length time.Duration) error {
+func run(ctx context.Context, built string, names []string, length time.Duration) error {
 	// Any other process that ran the same file would take a share of its pages.
-	program, readErr := os.ReadFile(binary)
 	dir, err := os.MkdirTemp("", "wherry-program-")
-	defer os.RemoveAll(dir)
-	if err := errors.Join(readErr, err); err != nil {
+	if err != nil {
 		return err
 	}
-	binary = filepath.Join(dir, "wherry")
-	if err := os.WriteFile(binary, program, 0o755); err != nil {
-		return err
+	defer os.RemoveAll(dir)
+	binary := filepath.Join(dir, "wherry")
+	// A copy made in one write would be cached in huge pages, which the kernel maps whole.
+	if output, err := exec.CommandContext(ctx, "install", built, binary).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, output)
 	}
 	reports := map[string]func(context.Context, string) error{
 		"compare": compare, "scale": reportScale, "binding": reportBinding, "endpoints": reportEndpoints,
@@ -115,7 +116,7 @@ func run(ctx context.Context, binary string, names []string, length time.Duratio
 }
 
 func compare(ctx context.Context, binary string) error {
-	fmt.Fprintln(os.Stderr, "Measuring Wherry, then upstream, then Wherry on two hosts. That takes about twelve minutes.")
+	fmt.Fprintln(os.Stderr, "Measuring Wherry, then upstream, then Wherry on two hosts. That takes about thirteen minutes.")
 	ours, err := onFreshHost(ctx, wherrySystem(binary), measure)
 	if err != nil {
 		return fmt.Errorf("measuring Wherry: %w", err)
