@@ -23,6 +23,7 @@ import (
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/datadir"
+	"wherry.dev/wherry/internal/events"
 	"wherry.dev/wherry/nodeagent/docker"
 	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/eviction"
@@ -122,9 +123,7 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 	if err := a.connectEngine(ctx, config); err != nil {
 		return err
 	}
-	// These are remembered so that a repeat raises a count, and stay long after their pods have gone.
-	const recentEvents = 1024
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: recentEvents}))
+	broadcaster := events.NewBroadcaster(ctx)
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: a.api.CoreV1().Events("")})
 	a.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "kubelet", Host: a.NodeName})
 

@@ -29,14 +29,14 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"wherry.dev/wherry/internal/events"
 )
 
 const (
 	// stopTimeout bounds the wait for reconcilers to return.
 	stopTimeout = 900 * time.Millisecond
 	fieldOwner  = "kube-controller-manager"
-	// recentEvents are remembered, so that a repeat raises a count. They stay long after their objects have gone.
-	recentEvents = 1024
 )
 
 // A Manager holds what controllers share. Declare caches and controllers on it, then call Run once.
@@ -98,7 +98,7 @@ func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.events = record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: recentEvents}))
+	m.events = events.NewBroadcaster(ctx)
 	return m, nil
 }
 
