@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"sync"
 	"time"
 
@@ -23,14 +24,14 @@ const (
 	churnRound = 10 * time.Second
 	// warmUp is the rounds that come before the first figures, so that all which is built on first use is there.
 	warmUp = 3
-	// historyKept is the longest for which the store holds what was changed or deleted.
-	historyKept = 11 * time.Minute
+	// historyPatience bounds the wait for the store to drop what was changed or deleted.
+	historyPatience = 20 * time.Minute
 )
 
 // reportChurn shows what is left after a long time of making things and deleting them. A real agent takes part.
 func reportChurn(ctx context.Context, binary string, length time.Duration) error {
 	s := manyNodes(binary)
-	s.patience = length + historyKept
+	s.patience = length + historyPatience
 	_, err := onFreshHost(ctx, s, func(ctx context.Context, host *lab.Host, s system) (rounds int, _ error) {
 		f, err := newFleet(ctx, host, s, churnNodes)
 		defer f.close()
@@ -48,12 +49,33 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 		if err != nil {
 			return rounds, fmt.Errorf("in round %d: %w", rounds, err)
 		}
-		if err := errors.Join(f.reportRemains(ctx, s, fmt.Sprintf("After %d rounds in %s", rounds-warmUp, length)), sleep(ctx, historyKept-idleWindow)); err != nil {
+		if err := errors.Join(f.reportRemains(ctx, s, fmt.Sprintf("After %d rounds in %s", rounds-warmUp, length)), f.awaitCompaction(ctx)); err != nil {
 			return rounds, err
 		}
 		return rounds, f.reportRemains(ctx, s, "Once the store has dropped its history")
 	})
 	return err
+}
+
+// awaitCompaction waits until the store can no longer show how things stood before the last change.
+func (f *fleet) awaitCompaction(ctx context.Context) error {
+	namespaces := f.client.CoreV1().Namespaces()
+	now, err := namespaces.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	revision, err := strconv.Atoi(now.ResourceVersion)
+	if err != nil {
+		return err
+	}
+	before := metav1.ListOptions{ResourceVersion: strconv.Itoa(revision - 1), ResourceVersionMatch: metav1.ResourceVersionMatchExact}
+	return wait.PollUntilContextCancel(ctx, 10*time.Second, false, func(ctx context.Context) (bool, error) {
+		_, err := namespaces.List(ctx, before)
+		if apierrors.IsResourceExpired(err) {
+			return true, nil
+		}
+		return false, err
+	})
 }
 
 func (f *fleet) reportRemains(ctx context.Context, s system, when string) error {
