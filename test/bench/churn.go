@@ -148,7 +148,7 @@ func (f *fleet) deployTwice(ctx context.Context, space string) error {
 		}
 		names = append(names, d.Name)
 	}
-	if err := f.awaitRollouts(ctx, space, 250*time.Millisecond); err != nil {
+	if err := f.awaitRollouts(ctx, space); err != nil {
 		return err
 	}
 	for _, name := range names {
@@ -157,5 +157,5 @@ func (f *fleet) deployTwice(ctx context.Context, space string) error {
 			return err
 		}
 	}
-	return f.awaitRollouts(ctx, space, 250*time.Millisecond)
+	return f.awaitRollouts(ctx, space)
 }

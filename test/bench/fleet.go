@@ -169,15 +169,22 @@ func (f *fleet) expose(ctx context.Context, count, replicas int) error {
 	if err := clients.Wait(); err != nil {
 		return err
 	}
-	// Asking costs more the more there are.
-	return f.awaitRollouts(ctx, namespace, 100*time.Millisecond+time.Duration(count)*time.Millisecond)
+	return f.awaitRollouts(ctx, namespace)
 }
 
-func (f *fleet) awaitRollouts(ctx context.Context, namespace string, period time.Duration) error {
-	return wait.PollUntilContextCancel(ctx, period, false, func(ctx context.Context) (bool, error) {
-		list, err := f.client.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{})
-		return err == nil && !slices.ContainsFunc(list.Items, func(d appsv1.Deployment) bool {
+// awaitRollouts watches, since listing thousands of Deployments again and again would count as the server's work.
+func (f *fleet) awaitRollouts(ctx context.Context, namespace string) error {
+	ctx, cancel := context.WithCancel(klog.NewContext(ctx, logr.Discard()))
+	defer cancel()
+	deployments, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(f.client.AppsV1().RESTClient(), "deployments", namespace, fields.Everything()),
+		ObjectType:    &appsv1.Deployment{}, Handler: cache.ResourceEventHandlerFuncs{},
+	})
+	f.running.Go(func() { informer.RunWithContext(ctx) })
+	return wait.PollUntilContextCancel(ctx, 50*time.Millisecond, false, func(context.Context) (bool, error) {
+		return informer.HasSynced() && !slices.ContainsFunc(deployments.List(), func(obj any) bool {
+			d := obj.(*appsv1.Deployment)
 			return d.Status.ObservedGeneration < d.Generation || min(d.Status.ReadyReplicas, d.Status.UpdatedReplicas) < max(*d.Spec.Replicas, d.Status.Replicas)
-		}), err
+		}), nil
 	})
 }
