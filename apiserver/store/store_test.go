@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -63,6 +64,39 @@ func TestAWatchThatFallsFarBehindIsEnded(t *testing.T) {
 	}
 	if ctx.Err() == nil {
 		t.Error("the queue grows without bound")
+	}
+}
+
+func TestOnlyAFleetOfNodesGetsChangesInBatches(t *testing.T) {
+	for name, test := range map[string]struct {
+		own, others route
+		first       change
+		want        time.Duration
+	}{
+		"a node among nodes":     {route{fleet: true}, route{fleet: true}, change{key: "/a"}, 100 * nodePause},
+		"a node after a lull":    {route{fleet: true}, route{fleet: true}, change{}, 0},
+		"a node among operators": {route{fleet: true}, route{}, change{key: "/a"}, 0},
+		"an operator":            {route{}, route{fleet: true}, change{key: "/a"}, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, end := context.WithCancel(t.Context())
+			all := &topic{feed: &feed{}, subscriptions: map[route]sets.Set[*subscription]{}}
+			for range 100 {
+				all.subscribe(scope{test.others, "/"}, func() {})
+			}
+			w := &watcher{topic: all, sub: all.subscribe(scope{test.own, "/"}, end), selection: storage.Everything, events: make(chan watch.Event)}
+			var following sync.WaitGroup
+			defer following.Wait()
+			defer end()
+			all.publish(&test.first)
+			following.Go(func() { _ = w.follow(ctx) })
+			synctest.Wait()
+			began := time.Now()
+			all.publish(&change{key: "/b", revision: 1, after: func() (*shared, error) { return &shared{}, nil }})
+			if <-w.events; time.Since(began) != test.want {
+				t.Errorf("%s heard of a second change after %v, want %v", name, time.Since(began), test.want)
+			}
+		})
 	}
 }
 

@@ -37,7 +37,11 @@ type topic struct {
 
 // A route finds the subscriptions that a change may concern without asking them all: those to one key, those to one
 // value of the indexed field, and with the zero route the rest.
-type route struct{ key, value string }
+type route struct {
+	key, value string
+	// fleet sets apart those of the rest that nodes keep.
+	fleet bool
+}
 
 // A scope is the part of a topic that a request is about.
 type scope struct {
@@ -119,7 +123,7 @@ func (t *topic) publish(c *change) {
 		t.eachSubscription(func(sub *subscription) { sub.add(c) })
 		return
 	}
-	for r := range sets.New(route{}, route{key: c.key}, route{value: before}, route{value: after}) {
+	for r := range sets.New(route{}, route{fleet: true}, route{key: c.key}, route{value: before}, route{value: after}) {
 		for sub := range t.subscriptions[r] {
 			sub.add(c)
 		}

@@ -30,8 +30,8 @@ const (
 	// maxIndexedReplay is how many revisions a watch by the indexed field may be behind. A replay cannot use the
 	// index, and listing again can, which matters when every node comes back at once.
 	maxIndexedReplay = 1000
-	// nodePause, times the number of watches like it, is the least time between two batches of a node's watch. Every node
-	// watches Services, and one write to each for each change would take all the CPU. A change after a lull goes at once.
+	// nodePause, times the number of other nodes that watch a whole resource, is the least time between two batches for each.
+	// Every node watches Services, and one write to each for each change would take all the CPU. A change after a lull goes at once.
 	nodePause = time.Millisecond
 )
 
@@ -60,6 +60,7 @@ func (t *topic) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	if _, err := t.feed.await(ctx, 0); err != nil {
 		return nil, err
 	}
+	s.fleet = s.route == route{} && isNode(ctx)
 	ctx, end := context.WithCancel(ctx)
 	w := &watcher{topic: t, sub: t.subscribe(s, end), selection: opts.Predicate, from: int64(from), events: make(chan watch.Event, 32)}
 
@@ -91,6 +92,11 @@ func (t *topic) Watch(ctx context.Context, key string, opts storage.ListOptions)
 		}
 	}()
 	return w, nil
+}
+
+func isNode(ctx context.Context) bool {
+	client, known := request.UserFrom(ctx)
+	return known && slices.Contains(client.GetGroups(), user.NodesGroup)
 }
 
 // sendAll sends what exists as if it had just been added.
@@ -152,8 +158,6 @@ func (w *watcher) replay(ctx context.Context) error {
 
 // follow sends what the subscription brings, until that fails or the context ends.
 func (w *watcher) follow(ctx context.Context) error {
-	client, known := request.UserFrom(ctx)
-	isNode := known && slices.Contains(client.GetGroups(), user.NodesGroup)
 	for told := w.from; ; {
 		select {
 		case <-ctx.Done():
@@ -174,7 +178,7 @@ func (w *watcher) follow(ctx context.Context) error {
 				return err
 			}
 		}
-		if isNode {
+		if w.sub.fleet && slices.ContainsFunc(changes, func(c *change) bool { return !c.isBookmark() }) {
 			time.Sleep(time.Duration(crowd-1) * nodePause)
 		}
 	}
