@@ -46,6 +46,9 @@ func TestQuotaHoldsAgainstABurstAndIsGivenBack(t *testing.T) {
 	await(s, "web", "to say why it is short", func(rs *appsv1.ReplicaSet) bool {
 		return slices.ContainsFunc(rs.Status.Conditions, func(c appsv1.ReplicaSetCondition) bool { return strings.Contains(c.Message, "exceeded quota") })
 	})
+	awaitEqual(s, true, func() bool {
+		return slices.ContainsFunc(list[*corev1.Event](s), func(e *corev1.Event) bool { return e.Reason == "FailedCreate" && e.Count > 1 })
+	})
 	s.awaitUsed("few", map[string]string{"pods": "7", "count/replicasets.apps": "1"})
 	s.delete(rs)
 	s.awaitUsed("few", map[string]string{"pods": "0", "count/replicasets.apps": "0"})

@@ -16,7 +16,6 @@ import (
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -105,13 +104,15 @@ func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
 // Run runs the controllers until the context ends. It calls onReady once they work from full caches.
 func (m *Manager) Run(ctx context.Context, onReady func()) error {
 	defer m.events.Shutdown()
+	writing, stopWriting := context.WithCancel(klog.NewContext(ctx, m.log))
+	defer stopWriting()
 	config := rest.CopyConfig(m.Config)
 	config.ContentType = runtime.ContentTypeProtobuf
 	core, err := corev1client.NewForConfigAndClient(config, m.HTTPClient)
 	if err != nil {
 		return err
 	}
-	m.events.StartRecordingToSink(eventSink{&corev1client.EventSinkImpl{Interface: core.Events("")}})
+	m.events.StartRecordingToSink(startEventQueue(writing, core))
 	m.followKinds()
 	m.Go(func(context.Context) error {
 		if onReady != nil {
@@ -166,17 +167,6 @@ func (m *Manager) Check(doing string, err error) {
 	if err != nil {
 		m.setupErr = errors.Join(m.setupErr, fmt.Errorf("%s: %w", doing, err))
 	}
-}
-
-// eventSink drops, without a line in the log, an Event whose namespace has gone in the meantime.
-type eventSink struct{ record.EventSink }
-
-func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
-	created, err := s.EventSink.Create(event)
-	if apierrors.IsNotFound(err) {
-		return event, nil
-	}
-	return created, err
 }
 
 // loggingInformer keeps an informer off controller-runtime's global logger, which we never set.
