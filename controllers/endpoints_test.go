@@ -8,6 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
+
+	"wherry.dev/wherry/wherrytest"
 )
 
 // published returns every endpoint of the namespace's slices as "address:port ready".
@@ -40,6 +43,24 @@ func TestServiceFollowsItsPods(t *testing.T) {
 	s.delete(service)
 	awaitGone[*corev1.Endpoints](s, "web")
 	awaitEqual(s, 0, func() int { return len(list[*discoveryv1.EndpointSlice](s)) })
+}
+
+func TestEndpointsFollowTheZoneOfTheirNode(t *testing.T) {
+	t.Parallel()
+	s := newSpaceIn(t, wherrytest.Start(t, wherrytest.WithNodes(1)))
+	zones := func() (all []string) {
+		for _, slice := range list[*discoveryv1.EndpointSlice](s) {
+			for _, e := range slice.Endpoints {
+				all = append(all, ptr.Deref(e.Zone, "none"))
+			}
+		}
+		return all
+	}
+	create[*corev1.Service](s, "web", "spec: {selector: {app: web}, ports: [{port: 80}]}")
+	create[*corev1.Pod](s, "web", "{metadata: {labels: {app: web}}, spec: {containers: [{name: main, image: web}]}}")
+	awaitEqual(s, []string{"none"}, zones)
+	edit(s, "node-1", func(node *corev1.Node) { node.Labels[corev1.LabelTopologyZone] = "north" })
+	awaitEqual(s, []string{"north"}, zones)
 }
 
 func TestHandWrittenEndpointsAreMirrored(t *testing.T) {

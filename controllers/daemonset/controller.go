@@ -36,6 +36,9 @@ func Add(m *control.Manager) {
 	r.family = control.NewFamily(c, owners, control.Cache[*corev1.Pod](m), func(ds *appsv1.DaemonSet) func(*corev1.Pod) bool {
 		return control.Matching[*corev1.Pod](ds.Spec.Selector)
 	})
+	r.family.Patience = func(ds *appsv1.DaemonSet, was *corev1.Pod) time.Duration {
+		return pods.Patience(was, ds.Status.CurrentNumberScheduled-ds.Status.NumberReady)
+	}
 	r.history = history.NewKeeper(m, c, kind, func(ds *appsv1.DaemonSet) history.Spec {
 		return history.Spec{Selector: ds.Spec.Selector, Template: &ds.Spec.Template, Collisions: ds.Status.CollisionCount}
 	})

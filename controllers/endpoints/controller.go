@@ -3,6 +3,7 @@
 package endpoints
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"wherry.dev/wherry/controllers/internal/control"
+	"wherry.dev/wherry/controllers/internal/pods"
 )
 
 type reconciler struct {
@@ -28,9 +30,9 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	published, pods := control.Cache[*discoveryv1.EndpointSlice](m), control.Cache[*corev1.Pod](m)
+	published, all := control.Cache[*discoveryv1.EndpointSlice](m), control.Cache[*corev1.Pod](m)
 	r := &reconciler{
-		m: m, services: control.Cache[*corev1.Service](m), selected: pods.BySelector(),
+		m: m, services: control.Cache[*corev1.Service](m), selected: all.BySelector(),
 		nodes: control.Cache[*corev1.Node](m), legacy: control.Cache[*legacyEndpoints](m),
 		slicesOf: published.Index("service", func(slice *discoveryv1.EndpointSlice) []string {
 			if !isOurs(slice) {
@@ -55,7 +57,7 @@ func Add(m *control.Manager) {
 		key := slices.Max(slices.Collect(maps.Keys(service.Spec.Selector)))
 		return []string{control.LabelKey(service.Namespace, key, service.Spec.Selector[key])}
 	})
-	pods.OnEither(func(pod *corev1.Pod) {
+	wakeSelecting := func(pod *corev1.Pod) {
 		if len(addressesOf(pod)) == 0 {
 			return
 		}
@@ -66,10 +68,14 @@ func Add(m *control.Manager) {
 				}
 			}
 		}
-	})
+	}
+	all.OnEither(wakeSelecting)
+	onNode := pods.ByNode(all)
 	r.nodes.OnChange(func(old, now *corev1.Node) {
 		if zone(old) != zone(now) {
-			control.EnqueueAll(c, r.services.All())
+			for _, pod := range onNode(cmp.Or(old, now).Name) {
+				wakeSelecting(pod)
+			}
 		}
 	})
 }

@@ -53,7 +53,7 @@ func Add(m *control.Manager, dns netip.Addr) {
 		}
 	})
 	pods.OnChange(func(old, now *corev1.Pod) {
-		if addr := address(now); len(policies.All()) > 0 && (addr != address(old) || (addr.IsValid() && !maps.Equal(old.Labels, now.Labels))) {
+		if addr := address(now); (addr != address(old) || (addr.IsValid() && !maps.Equal(old.Labels, now.Labels))) && len(policies.All()) > 0 {
 			c.Enqueue(struct{}{})
 		}
 	})

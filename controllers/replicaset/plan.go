@@ -34,16 +34,6 @@ func decide(rs *appsv1.ReplicaSet, owned []*corev1.Pod, now time.Time) plan {
 	return plan{Create: min(missing, pods.Burst)}
 }
 
-// patience lets one pass, and one write of the status, serve several of the pods that start together. It shrinks
-// as they get ready, so the last is reported at once, as is any change in a pod that was ready.
-func patience(rs *appsv1.ReplicaSet, was *corev1.Pod) time.Duration {
-	const eachStarting, longest = 20 * time.Millisecond, time.Second
-	if pods.Ready(was) {
-		return 0
-	}
-	return min(time.Duration(rs.Status.Replicas-rs.Status.ReadyReplicas-1)*eachStarting, longest)
-}
-
 func availability(rs *appsv1.ReplicaSet, now time.Time) pods.Availability {
 	return pods.Availability{MinReadySeconds: rs.Spec.MinReadySeconds, Now: now}
 }

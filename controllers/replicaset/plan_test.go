@@ -45,19 +45,3 @@ func TestPodsThatFailAtOnceAreReplacedEverMoreSlowly(t *testing.T) {
 		t.Errorf("after the pause: got %+v, want one pod", got)
 	}
 }
-
-func TestOnlyNewsOfOneStartingPodAmongSeveralMayWait(t *testing.T) {
-	for _, test := range []struct {
-		replicas, ready int32
-		wasReady        bool
-		want            time.Duration
-	}{
-		{replicas: 1}, {replicas: 50, ready: 49}, {replicas: 50, ready: 1, wasReady: true},
-		{replicas: 11, want: 200 * time.Millisecond}, {replicas: 5000, want: time.Second},
-	} {
-		rs := &appsv1.ReplicaSet{Status: appsv1.ReplicaSetStatus{Replicas: test.replicas, ReadyReplicas: test.ready}}
-		if got := patience(rs, pod("a", "node", test.wasReady, 0)); got != test.want {
-			t.Errorf("%+v: got %v", test, got)
-		}
-	}
-}

@@ -37,7 +37,9 @@ func newAttempt(w *world, p *pod) (*attempt, string) {
 			continue
 		}
 		for _, other := range n.pods {
-			a.count(other, n, +1)
+			if !indifferent || other.hasAffinity() {
+				a.count(other, n, +1)
+			}
 		}
 	}
 	return a, ""

@@ -167,6 +167,16 @@ func ByNode(store control.Store[*corev1.Pod]) func(node string) []*corev1.Pod {
 	return store.Index("node", func(pod *corev1.Pod) []string { return []string{pod.Spec.NodeName} })
 }
 
+// Patience lets one pass of an owner, and one write of its status, serve several of the pods that start together. It shrinks
+// as they get ready, so the last is reported at once, as is any change in a pod that was ready.
+func Patience(was *corev1.Pod, starting int32) time.Duration {
+	const eachStarting, longest = 20 * time.Millisecond, time.Second
+	if Ready(was) {
+		return 0
+	}
+	return min(time.Duration(starting-1)*eachStarting, longest)
+}
+
 // Claims returns the names of the PersistentVolumeClaims that a pod mounts.
 func Claims(pod *corev1.Pod) []string {
 	var names []string
