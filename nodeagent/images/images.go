@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -193,8 +195,14 @@ func (s *Store) transfer(ctx context.Context, run func(ctx context.Context, prog
 	return err
 }
 
+// touch notes that an image is used. The first use of one also forgets those that are not ours to remove.
 func (s *Store) touch(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if _, known := s.used[id]; !known {
+		maps.DeleteFunc(s.used, func(id string, last time.Time) bool {
+			return time.Since(last) > leastIdle && !slices.ContainsFunc(s.ledger.Pulled, func(p pulled) bool { return p.ID == id })
+		})
+	}
 	s.used[id] = time.Now()
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/distribution/reference"
@@ -140,4 +141,19 @@ func TestCleanUpRemovesOnlyIdleImagesThatWherryPulled(t *testing.T) {
 	expect("just after the pulls", store, false, "busy:1", "idle:1", "rebuilt:1", "theirs:1")
 	expect("with enough room", open(t, s, dir), true, "busy:1", "idle:1", "rebuilt:1", "theirs:1")
 	expect("after a restart", open(t, s, dir), false, "busy:1", "rebuilt:1", "theirs:1")
+}
+
+func TestOnlyPulledImagesAreRememberedForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := open(t, shelf{local: map[string]string{"built:1": "a", "built:2": "b"}, remote: map[string]string{"pulled:1": "c"}}, t.TempDir())
+		for _, name := range []string{"pulled:1", "built:1", "built:2"} {
+			if _, err := store.Ensure(t.Context(), request(name, "IfNotPresent")); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(time.Hour)
+		}
+		if got := slices.Sorted(maps.Keys(store.used)); !slices.Equal(got, []string{"b", "c"}) {
+			t.Errorf("remembered %q", got)
+		}
+	})
 }
