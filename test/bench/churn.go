@@ -39,7 +39,7 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 			err = f.churn(ctx, rounds)
 		}
 		if err == nil {
-			fmt.Println("| | Goroutines | Heap in use | Anonymous memory | PSS |\n|---|---|---|---|---|")
+			fmt.Println("| | Goroutines | Live heap | Anonymous memory | PSS |\n|---|---|---|---|---|")
 			err = f.reportRemains(ctx, s, "Before")
 		}
 		for end := time.Now().Add(length); err == nil && time.Now().Before(end); rounds++ {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -20,7 +19,6 @@ import (
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/test/lab"
-	"wherry.dev/wherry/test/upstream"
 )
 
 // For each node there are ten replicas of one large Deployment, and four Services with five pods each.
@@ -64,36 +62,6 @@ func reportScale(ctx context.Context, binary string) error {
 		fmt.Printf("| %d, %d, %d | %.1f s | %.1f s | %.1f ms | %.3f s | %d MiB | %d MiB | %.0f%% of a core | %.0f s | %d |\n",
 			nodes, pods, nodes*servicesPerNode, f.bound.Seconds(), f.filled.Seconds(), 1000*f.cpu.Seconds()/float64(pods), f.p99.Seconds(),
 			f.held/mib, f.peak/mib, 100*f.idleCPU, f.calm.Seconds(), f.lost)
-	}
-	return nil
-}
-
-// reportBinding times the large Deployment alone, in Wherry and in upstream.
-func reportBinding(ctx context.Context, binary string) error {
-	serving := func(flags ...string) system {
-		s := upstreamSystem
-		s.start = func(ctx context.Context, host *lab.Host) error { return upstream.Serve(ctx, host, flags...) }
-		return s
-	}
-	fmt.Println("| Nodes | Replicas | Wherry | Upstream, rate limits lifted | Upstream's default |\n|---|---|---|---|---|")
-	for _, nodes := range fleetSizes {
-		var times []float64
-		for _, s := range []system{manyNodes(binary, "--no-agent"), serving("--kube-api-qps=10000", "--kube-api-burst=10000"), serving()} {
-			took, err := onFreshHost(ctx, s, func(ctx context.Context, host *lab.Host, s system) (time.Duration, error) {
-				f, err := newFleet(ctx, host, s, nodes)
-				defer f.close()
-				if err != nil {
-					return 0, err
-				}
-				return f.bind(ctx, nodes*largeReplicas)
-			})
-			if err != nil {
-				return fmt.Errorf("with %d nodes: %w", nodes, err)
-			}
-			times = append(times, took.Seconds())
-			fmt.Fprintf(os.Stderr, "%.1f s\n", took.Seconds())
-		}
-		fmt.Printf("| %d | %d | %.1f s | %.1f s, %.2f× | %.1f s, %.0f× |\n", nodes, nodes*largeReplicas, times[0], times[1], times[1]/times[0], times[2], times[2]/times[0])
 	}
 	return nil
 }
