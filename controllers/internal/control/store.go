@@ -1,10 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -115,8 +115,7 @@ type watched struct {
 	declared bool
 	handlers []func(old, now client.Object)
 
-	mu      sync.Mutex
-	changed chan struct{} // closed at the next change, if anyone waits
+	changes bells
 }
 
 func (m *Manager) declare(example client.Object) *watched {
@@ -166,12 +165,6 @@ func (m *Manager) watch(ctx context.Context, kind schema.GroupVersionKind, examp
 }
 
 func (w *watched) notify(old, now any) {
-	w.mu.Lock()
-	if w.changed != nil {
-		close(w.changed)
-		w.changed = nil
-	}
-	w.mu.Unlock()
 	before, _ := old.(client.Object)
 	after, _ := now.(client.Object)
 	if before != nil && after != nil && before.GetUID() != after.GetUID() {
@@ -182,32 +175,12 @@ func (w *watched) notify(old, now any) {
 	if before == nil && after == nil {
 		return
 	}
+	w.changes.ring(cmp.Or(after, before).GetName())
 	for _, handle := range w.handlers {
 		handle(before, after)
 	}
 	for _, observe := range w.m.observers {
 		observe(w.kind.GroupKind(), before, after)
-	}
-}
-
-// Await returns once a condition on the store holds, or the context ends.
-func (w *watched) Await(ctx context.Context, holds func() bool) error {
-	for {
-		w.mu.Lock()
-		if w.changed == nil {
-			w.changed = make(chan struct{})
-		}
-		changed := w.changed
-		w.mu.Unlock()
-		if holds() || w.informer.IsStopped() {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-time.After(time.Second): // A fresh listing of nothing advances the store without a notice.
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 	}
 }
 

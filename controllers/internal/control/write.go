@@ -72,7 +72,7 @@ func (m *Manager) Delete(ctx context.Context, obj client.Object, opts ...client.
 	if w == nil {
 		return nil
 	}
-	return w.Await(ctx, func() bool {
+	return w.await(ctx, obj.GetName(), func() bool {
 		now := w.get(obj.GetNamespace(), obj.GetName())
 		return now == nil || now.GetUID() != obj.GetUID() || now.GetDeletionTimestamp() != nil
 	})
@@ -93,7 +93,7 @@ func (m *Manager) Bind(ctx context.Context, pod *corev1.Pod, node string) error 
 		return m.settle(ctx, pod, err)
 	}
 	pods := Store[*corev1.Pod]{m.watchedFor(pod)}
-	return pods.Await(ctx, func() bool {
+	return pods.await(ctx, pod.Name, func() bool {
 		now := pods.Get(pod.Namespace, pod.Name)
 		return now == nil || now.UID != pod.UID || now.Spec.NodeName != ""
 	})
@@ -116,7 +116,7 @@ func (m *Manager) settle(ctx context.Context, obj client.Object, err error) erro
 		}
 		version = stored.ResourceVersion
 	}
-	return errors.Join(err, w.Await(ctx, func() bool {
+	return errors.Join(err, w.await(ctx, obj.GetName(), func() bool {
 		order, err := resourceversion.CompareResourceVersion(w.informer.GetIndexer().LastStoreSyncResourceVersion(), version)
 		return err == nil && order >= 0
 	}))
