@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,12 +15,12 @@ import (
 // maxQueuedEvents may wait to be written. Beyond that, the library drops new ones.
 const maxQueuedEvents = 20_000
 
-// An eventQueue is a sink that makes a burst of Events late. The library alone would lose all but a thousand,
-// since sixteen pods are bound for each Event that it writes.
+// An eventQueue is a sink that makes a burst of Events late. The library alone would lose what is
+// more than a thousand behind, and pods are bound faster than their Events are written.
 type eventQueue struct {
 	client corev1client.EventsGetter
 	writes chan *eventWrite
-	done   <-chan struct{}
+	closed chan struct{}
 }
 
 // An eventWrite has a patch if it repeats an Event.
@@ -28,22 +29,8 @@ type eventWrite struct {
 	patch []byte
 }
 
-// startEventQueue writes Events, in order, until ctx ends.
-func startEventQueue(ctx context.Context, client corev1client.EventsGetter) *eventQueue {
-	q := &eventQueue{client: client, writes: make(chan *eventWrite, maxQueuedEvents), done: ctx.Done()}
-	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case w := <-q.writes:
-				if err := q.write(ctx, w); err != nil && ctx.Err() == nil {
-					klog.FromContext(ctx).Error(err, "Cannot record an Event", "reason", w.event.Reason, "event", klog.KObj(w.event))
-				}
-			}
-		}
-	}()
-	return q
+func newEventQueue(client corev1client.EventsGetter) *eventQueue {
+	return &eventQueue{client: client, writes: make(chan *eventWrite, maxQueuedEvents), closed: make(chan struct{})}
 }
 
 func (q *eventQueue) Create(event *corev1.Event) (*corev1.Event, error) { return q.Patch(event, nil) }
@@ -52,9 +39,39 @@ func (q *eventQueue) Update(event *corev1.Event) (*corev1.Event, error) { return
 func (q *eventQueue) Patch(event *corev1.Event, patch []byte) (*corev1.Event, error) {
 	select {
 	case q.writes <- &eventWrite{event.DeepCopy(), patch}:
-	case <-q.done:
+	case <-q.closed:
 	}
 	return event, nil
+}
+
+// run writes Events, in order, until ctx ends. A fault that lasts takes one line in the log.
+func (q *eventQueue) run(ctx context.Context) {
+	defer close(q.closed)
+	// missed holds when a namespace was found to be gone. The server takes 50 ms to say so each time.
+	missed, failing := map[string]time.Time{}, false
+	for {
+		var w *eventWrite
+		select {
+		case <-ctx.Done():
+			return
+		case w = <-q.writes:
+		}
+		if w.event.LastTimestamp.Time.Before(missed[w.event.Namespace]) {
+			continue
+		}
+		switch err := q.write(ctx, w); {
+		case err == nil:
+			failing = false
+		case apierrors.IsNotFound(err):
+			missed[w.event.Namespace] = time.Now()
+		case !failing && !isRoutine(err) && ctx.Err() == nil:
+			failing = true
+			klog.FromContext(ctx).Error(err, "Cannot record Events")
+		}
+		if len(q.writes) == 0 {
+			clear(missed)
+		}
+	}
 }
 
 func (q *eventQueue) write(ctx context.Context, w *eventWrite) error {
@@ -66,8 +83,5 @@ func (q *eventQueue) write(ctx context.Context, w *eventWrite) error {
 		}
 	}
 	_, err := events.Create(ctx, w.event, metav1.CreateOptions{})
-	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		return nil // Its namespace has gone in the meantime.
-	}
 	return err
 }

@@ -1,11 +1,16 @@
 package control
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
+	"time"
 
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
@@ -23,8 +28,9 @@ func TestEventsWaitForASlowServerAndRepeatsAreCounted(t *testing.T) {
 			<-answer
 			return false, nil, nil
 		})
-		broadcaster := events.NewBroadcaster(t.Context())
-		broadcaster.StartRecordingToSink(startEventQueue(t.Context(), api.CoreV1()))
+		broadcaster, queue := events.NewBroadcaster(t.Context()), newEventQueue(api.CoreV1())
+		broadcaster.StartRecordingToSink(queue)
+		go queue.run(t.Context())
 		recorder, stored := broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{}), api.CoreV1().Events("ns")
 		record := func(pod int) {
 			recorder.Event(&corev1.ObjectReference{Kind: "Pod", Namespace: "ns", Name: fmt.Sprint("pod-", pod)}, corev1.EventTypeNormal, "Scheduled", "")
@@ -56,4 +62,30 @@ func TestEventsWaitForASlowServerAndRepeatsAreCounted(t *testing.T) {
 		record(burst - 1)
 		wantLastCounted(3)
 	})
+}
+
+func TestABacklogOfEventsThatCannotBeWrittenIsQuickAndQuiet(t *testing.T) {
+	for name, test := range map[string]struct {
+		err          error
+		calls, lines int
+	}{
+		"the namespace is gone": {apierrors.NewNotFound(corev1.Resource("namespaces"), "ns"), 1, 0},
+		"the term has ended":    {apierrors.NewForbidden(corev1.Resource("events"), "", errors.New("fenced")), 100, 0},
+		"the store is failing":  {apierrors.NewInternalError(errors.New("full")), 100, 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			api, lines := fake.NewClientset(), 0
+			api.PrependReactor("create", "events", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, test.err })
+			queue := newEventQueue(api.CoreV1())
+			for range 100 {
+				_, _ = queue.Create(&corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: "ns"}, LastTimestamp: metav1.Now()})
+			}
+			time.Sleep(time.Second)
+			go queue.run(logr.NewContext(t.Context(), funcr.New(func(string, string) { lines++ }, funcr.Options{})))
+			synctest.Wait()
+			if calls := len(api.Actions()); calls != test.calls || lines != test.lines {
+				t.Errorf("%s: %d calls and %d lines in the log, want %d and %d", name, calls, lines, test.calls, test.lines)
+			}
+		})
+	}
 }

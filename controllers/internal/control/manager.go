@@ -104,15 +104,18 @@ func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
 // Run runs the controllers until the context ends. It calls onReady once they work from full caches.
 func (m *Manager) Run(ctx context.Context, onReady func()) error {
 	defer m.events.Shutdown()
-	writing, stopWriting := context.WithCancel(klog.NewContext(ctx, m.log))
-	defer stopWriting()
 	config := rest.CopyConfig(m.Config)
 	config.ContentType = runtime.ContentTypeProtobuf
 	core, err := corev1client.NewForConfigAndClient(config, m.HTTPClient)
 	if err != nil {
 		return err
 	}
-	m.events.StartRecordingToSink(startEventQueue(writing, core))
+	queue := newEventQueue(core)
+	m.events.StartRecordingToSink(queue)
+	m.Go(func(ctx context.Context) error {
+		queue.run(klog.NewContext(ctx, m.log))
+		return nil
+	})
 	m.followKinds()
 	m.Go(func(context.Context) error {
 		if onReady != nil {
