@@ -37,6 +37,9 @@ func Add(m *control.Manager) {
 		return control.Matching[*corev1.Pod](ds.Spec.Selector)
 	})
 	r.family.Patience = func(ds *appsv1.DaemonSet, was *corev1.Pod) time.Duration {
+		if ds.Status.UpdatedNumberScheduled < ds.Status.CurrentNumberScheduled {
+			return 0 // A pod that gets ready lets the rollout go on.
+		}
 		return pods.Patience(was, ds.Status.CurrentNumberScheduled-ds.Status.NumberReady)
 	}
 	r.history = history.NewKeeper(m, c, kind, func(ds *appsv1.DaemonSet) history.Spec {
