@@ -67,7 +67,7 @@ bench: wherry ## Measure Wherry and upstream Kubernetes side by side, and draw d
 	hack/install lab clients upstream
 	go run -exec hack/as-root ./test/bench compare
 
-bench-scale: wherry ## Measure 500 simulated nodes and 2,000 Services, and a tenth of each. Takes about 25 minutes.
+bench-scale: wherry ## Measure 500 simulated nodes and 2,000 Services, and a tenth of each. Takes about 35 minutes.
 	hack/install lab upstream
 	go run -exec hack/as-root ./test/bench scale binding endpoints
 

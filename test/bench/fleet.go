@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509/pkix"
 	"errors"
@@ -22,10 +23,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/user"
+	appsinformers "k8s.io/client-go/informers/apps/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/pki"
@@ -33,8 +36,11 @@ import (
 	"wherry.dev/wherry/test/lab"
 )
 
-// kubeletBeat is how often upstream's nodes renew their Leases.
-const kubeletBeat = 10 * time.Second
+const (
+	// kubeletBeat is how often upstream's nodes renew their Leases.
+	kubeletBeat     = 10 * time.Second
+	rolloutPatience = 10 * time.Minute
+)
 
 // manyPods has room for a thousand nodes.
 var manyPods = netip.MustParsePrefix("10.64.0.0/14")
@@ -174,17 +180,31 @@ func (f *fleet) expose(ctx context.Context, count, replicas int) error {
 
 // awaitRollouts watches, since listing thousands of Deployments again and again would count as the server's work.
 func (f *fleet) awaitRollouts(ctx context.Context, namespace string) error {
-	ctx, cancel := context.WithCancel(klog.NewContext(ctx, logr.Discard()))
-	defer cancel()
-	deployments, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(f.client.AppsV1().RESTClient(), "deployments", namespace, fields.Everything()),
-		ObjectType:    &appsv1.Deployment{}, Handler: cache.ResourceEventHandlerFuncs{},
-	})
-	f.running.Go(func() { informer.RunWithContext(ctx) })
-	return wait.PollUntilContextCancel(ctx, 50*time.Millisecond, false, func(context.Context) (bool, error) {
-		return informer.HasSynced() && !slices.ContainsFunc(deployments.List(), func(obj any) bool {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	informer := appsinformers.NewDeploymentInformer(f.client, namespace, 0, nil)
+	if err := informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) { cancel(err) }); err != nil {
+		return err
+	}
+	f.running.Go(func() { informer.RunWithContext(klog.NewContext(ctx, logr.Discard())) })
+	if wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, rolloutPatience, false, func(context.Context) (bool, error) {
+		return informer.HasSynced() && !slices.ContainsFunc(informer.GetStore().List(), func(obj any) bool {
 			d := obj.(*appsv1.Deployment)
 			return d.Status.ObservedGeneration < d.Generation || min(d.Status.ReadyReplicas, d.Status.UpdatedReplicas) < max(*d.Spec.Replicas, d.Status.Replicas)
 		}), nil
+	}) != nil {
+		return fmt.Errorf("waiting for the Deployments of %s: %w", namespace, cmp.Or(context.Cause(ctx), context.DeadlineExceeded))
+	}
+	return nil
+}
+
+// awaitEvents waits until no more are being written.
+func (f *fleet) awaitEvents(ctx context.Context) error {
+	var count int64
+	return wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		page, err := f.client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{Limit: 1})
+		previous := count
+		count = ptr.Deref(page.RemainingItemCount, 0)
+		return count == previous, err
 	})
 }

@@ -34,7 +34,7 @@ var (
 )
 
 type scaleFigures struct {
-	// bound is the large Deployment's time, and filled that of everything. cpu is the server's over the latter.
+	// bound is the large Deployment's time, and filled that of everything. cpu is the server's over the latter, and until its Events are written.
 	bound, filled, cpu, p99 time.Duration
 	held, peak              uint64
 	// idleCPU is a share of one core.
@@ -112,6 +112,7 @@ func (f *fleet) fill(ctx context.Context, s system, nodes int, figures *scaleFig
 	}
 	figures.filled = time.Since(began)
 	filled()
+	err = errors.Join(err, f.awaitEvents(ctx))
 	after, surveyErr := survey(f.host, s.programs)
 	if err := errors.Join(err, surveyErr, sampling.Wait()); err != nil {
 		return err
