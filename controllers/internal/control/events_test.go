@@ -23,7 +23,7 @@ import (
 func TestEventsWaitForASlowServerAndRepeatsAreCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const burst = 5000
-		api, answer := fake.NewSimpleClientset(), make(chan struct{}) //nolint:staticcheck // Managed fields take seconds, and do not matter here.
+		api, answer := fake.NewSimpleClientset(), make(chan struct{})
 		api.PrependReactor("create", "events", func(clienttesting.Action) (bool, runtime.Object, error) {
 			<-answer
 			return false, nil, nil
@@ -74,7 +74,7 @@ func TestABacklogOfEventsThatCannotBeWrittenIsQuickAndQuiet(t *testing.T) {
 		"the store is failing":  {apierrors.NewInternalError(errors.New("full")), 100, 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			api, lines := fake.NewClientset(), 0
+			api, lines := fake.NewSimpleClientset(), 0
 			api.PrependReactor("create", "events", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, test.err })
 			queue := newEventQueue(api.CoreV1())
 			for range 100 {
