@@ -101,7 +101,7 @@ func (r *Registry) Groups() ([]*genericapiserver.APIGroupInfo, error) {
 		group := byName[v.Group]
 		if group == nil {
 			group = new(genericapiserver.NewDefaultAPIGroupInfo(v.Group, r.Scheme, runtime.NewParameterCodec(r.Scheme), r.Codecs))
-			group.NegotiatedSerializer = ownKindOnly{r.Codecs}
+			group.NegotiatedSerializer = ownKindOnly{unpooled{group.NegotiatedSerializer}}
 			group.PrioritizedVersions = nil
 			byName[v.Group] = group
 			groups = append(groups, group)

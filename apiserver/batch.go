@@ -10,15 +10,18 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
-// batchBuffers are lent to a watch for one batch of events at a time.
+// batchBuffers are lent for one list, or to a watch for one batch of events at a time.
 var batchBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 32<<10) }}
 
-// streamCheaply is for the thousands of watches that many nodes keep. The library would compress what each client
-// is sent of a streaming list on its own, and HTTP/2 would make a frame and a system call of every 4 KiB.
+// streamCheaply gathers the items of lists and watches, where HTTP/2 would make a frame and a system call of every 4 KiB.
+// Watches go uncompressed: many nodes keep thousands, and the library would compress each one's start on its own.
 func streamCheaply(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if info, _ := request.RequestInfoFrom(r.Context()); info.Verb == "watch" && !httpstream.IsUpgradeRequest(r) {
+		info, _ := request.RequestInfoFrom(r.Context())
+		if info.Verb == "watch" {
 			r.Header.Del("Accept-Encoding")
+		}
+		if (info.Verb == "watch" || info.Verb == "list") && !httpstream.IsUpgradeRequest(r) {
 			batched := &batchWriter{ResponseWriter: w}
 			defer batched.drain()
 			w = responsewriter.WrapForHTTP1Or2(batched)
