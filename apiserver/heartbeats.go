@@ -15,7 +15,6 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 
-	"wherry.dev/wherry/apiserver/authz"
 	"wherry.dev/wherry/internal/cluster"
 )
 
@@ -84,7 +83,7 @@ func mayRenew(r *http.Request, c *genericapiserver.Config, name string) bool {
 	if err != nil || !known {
 		return false
 	}
-	if node, isNode := authz.NodeName(caller.User); !isNode || node != name {
+	if node, isNode := cluster.NodeOf(caller.User); !isNode || node != name {
 		return false
 	}
 	decision, _, _ := c.Authorization.Authorizer.Authorize(r.Context(), authorizer.AttributesRecord{ // An error is no permission.

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission"
 
-	"wherry.dev/wherry/apiserver/authz"
 	"wherry.dev/wherry/apiserver/registry"
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/pki"
@@ -26,7 +25,7 @@ import (
 // restrictNodes confines the writes of an agent to its own objects, and to the parts of them that
 // cannot draw other pods, and their Secrets, to its node.
 func (r rules) restrictNodes(ctx context.Context, a admission.Attributes) error {
-	node, ok := authz.NodeName(a.GetUserInfo())
+	node, ok := cluster.NodeOf(a.GetUserInfo())
 	if !ok {
 		return nil
 	}

@@ -12,19 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/client-go/tools/cache"
 
 	"wherry.dev/wherry/apiserver/registry"
 	"wherry.dev/wherry/internal/cluster"
 )
-
-// NodeName returns the node that a user is the agent of.
-func NodeName(u user.Info) (string, bool) {
-	name, ok := strings.CutPrefix(u.GetName(), cluster.NodeUserPrefix)
-	return name, ok && name != "" && slices.Contains(u.GetGroups(), user.NodesGroup)
-}
 
 func rule(group, resources, verbs string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: strings.Fields(resources), Verbs: strings.Fields(verbs)}
@@ -85,7 +78,7 @@ func NewNodes(r *registry.Registry, pods cache.SharedIndexInformer) (*Nodes, err
 }
 
 func (n *Nodes) allows(ctx context.Context, a authorizer.Attributes) (bool, error) {
-	node, ok := NodeName(a.GetUser())
+	node, ok := cluster.NodeOf(a.GetUser())
 	switch {
 	case !ok:
 		return false, nil

@@ -14,12 +14,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/util/flowcontrol"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+
+	"wherry.dev/wherry/internal/cluster"
 )
 
 const (
@@ -60,7 +61,9 @@ func (t *topic) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	if _, err := t.feed.await(ctx, 0); err != nil {
 		return nil, err
 	}
-	s.fleet = s.route == route{} && isNode(ctx)
+	if client, known := request.UserFrom(ctx); known && s.route == (route{}) {
+		_, s.fleet = cluster.NodeOf(client)
+	}
 	ctx, end := context.WithCancel(ctx)
 	w := &watcher{topic: t, sub: t.subscribe(s, end), selection: opts.Predicate, from: int64(from), events: make(chan watch.Event, 32)}
 
@@ -92,11 +95,6 @@ func (t *topic) Watch(ctx context.Context, key string, opts storage.ListOptions)
 		}
 	}()
 	return w, nil
-}
-
-func isNode(ctx context.Context) bool {
-	client, known := request.UserFrom(ctx)
-	return known && slices.Contains(client.GetGroups(), user.NodesGroup)
 }
 
 // sendAll sends what exists as if it had just been added.

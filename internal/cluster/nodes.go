@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apiserver/pkg/authentication/user"
 	kubeletapis "k8s.io/kubelet/pkg/apis"
 )
 
@@ -15,6 +16,12 @@ const (
 	// look like one segment, but drop packets from addresses that they did not give out.
 	TunnelLabel = "wherry.dev/tunnel"
 )
+
+// NodeOf returns the node that a user is the agent of.
+func NodeOf(u user.Info) (string, bool) {
+	name, ok := strings.CutPrefix(u.GetName(), NodeUserPrefix)
+	return name, ok && name != "" && slices.Contains(u.GetGroups(), user.NodesGroup)
+}
 
 // IsTrustedLabel reports whether only an administrator may set a label of a Node, so that scheduling can rely on it.
 func IsTrustedLabel(key string) bool {

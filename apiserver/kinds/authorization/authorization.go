@@ -17,6 +17,7 @@ import (
 	"wherry.dev/wherry/apiserver/authz"
 	"wherry.dev/wherry/apiserver/check"
 	"wherry.dev/wherry/apiserver/registry"
+	"wherry.dev/wherry/internal/cluster"
 )
 
 // Install declares the group.
@@ -130,6 +131,6 @@ func listRules(rbac *authz.RBAC, who user.Info, namespace string) authorizationv
 		}
 	}
 	// A node's rights come from its pods, and cannot be listed.
-	_, status.Incomplete = authz.NodeName(who)
+	_, status.Incomplete = cluster.NodeOf(who)
 	return status
 }
