@@ -36,12 +36,7 @@ func Add(m *control.Manager) {
 	r.family = control.NewFamily(c, owners, control.Cache[*corev1.Pod](m), func(ds *appsv1.DaemonSet) func(*corev1.Pod) bool {
 		return control.Matching[*corev1.Pod](ds.Spec.Selector)
 	})
-	r.family.Patience = func(ds *appsv1.DaemonSet, was *corev1.Pod) time.Duration {
-		if ds.Status.UpdatedNumberScheduled < ds.Status.CurrentNumberScheduled {
-			return 0 // A pod that gets ready lets the rollout go on.
-		}
-		return pods.Patience(was, ds.Status.CurrentNumberScheduled-ds.Status.NumberReady)
-	}
+	r.family.Patience = patience
 	r.history = history.NewKeeper(m, c, kind, func(ds *appsv1.DaemonSet) history.Spec {
 		return history.Spec{Selector: ds.Spec.Selector, Template: &ds.Spec.Template, Collisions: ds.Status.CollisionCount}
 	})
@@ -50,6 +45,13 @@ func Add(m *control.Manager) {
 			control.EnqueueAll(c, owners.All())
 		}
 	})
+}
+
+func patience(ds *appsv1.DaemonSet, was *corev1.Pod) time.Duration {
+	if ds.Status.UpdatedNumberScheduled < ds.Status.CurrentNumberScheduled {
+		return 0 // A pod that gets ready lets the rollout go on.
+	}
+	return pods.Patience(was, ds.Status.CurrentNumberScheduled-ds.Status.NumberReady)
 }
 
 func (r *reconciler) reconcile(ctx context.Context, ds *appsv1.DaemonSet) (time.Duration, error) {

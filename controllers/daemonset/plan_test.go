@@ -87,3 +87,15 @@ func TestTaintsDecideWhereADaemonStartsAndStays(t *testing.T) {
 		t.Errorf("created and deleted (-want +got):\n%s", diff)
 	}
 }
+
+func TestNewsWaitsNeitherInARolloutNorOfTheLastStartingPod(t *testing.T) {
+	for _, test := range []struct {
+		updated, ready int32
+		waits          bool
+	}{{updated: 50, ready: 48, waits: true}, {updated: 50, ready: 49}, {updated: 49, ready: 10}} {
+		ds := &appsv1.DaemonSet{Status: appsv1.DaemonSetStatus{CurrentNumberScheduled: 50, UpdatedNumberScheduled: test.updated, NumberReady: test.ready}}
+		if got := patience(ds, &corev1.Pod{}); (got > 0) != test.waits {
+			t.Errorf("%+v: news waits %v", test, got)
+		}
+	}
+}

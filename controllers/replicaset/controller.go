@@ -43,10 +43,11 @@ func add[T control.Object](m *control.Manager, name string, r *reconciler[T]) {
 		func(owner T) func(*corev1.Pod) bool {
 			return control.Matching[*corev1.Pod](r.view(owner).Spec.Selector)
 		})
-	r.family.Patience = func(owner T, was *corev1.Pod) time.Duration {
-		status := &r.view(owner).Status
-		return pods.Patience(was, status.Replicas-status.ReadyReplicas)
-	}
+	r.family.Patience = func(owner T, was *corev1.Pod) time.Duration { return patience(r.view(owner), was) }
+}
+
+func patience(rs *appsv1.ReplicaSet, was *corev1.Pod) time.Duration {
+	return pods.Patience(was, rs.Status.Replicas-rs.Status.ReadyReplicas)
 }
 
 func (r *reconciler[T]) reconcile(ctx context.Context, owner T) (time.Duration, error) {

@@ -45,3 +45,12 @@ func TestPodsThatFailAtOnceAreReplacedEverMoreSlowly(t *testing.T) {
 		t.Errorf("after the pause: got %+v, want one pod", got)
 	}
 }
+
+func TestNewsOfTheLastStartingPodDoesNotWait(t *testing.T) {
+	for ready, waits := range map[int32]bool{0: true, 48: true, 49: false} {
+		rs := &appsv1.ReplicaSet{Status: appsv1.ReplicaSetStatus{Replicas: 50, ReadyReplicas: ready}}
+		if got := patience(rs, &corev1.Pod{}); (got > 0) != waits {
+			t.Errorf("with %d of 50 ready, news waits %v", ready, got)
+		}
+	}
+}
