@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,8 +39,7 @@ func reportBinding(ctx context.Context, binary string) error {
 		if err != nil {
 			return err
 		}
-		middle := func(all []float64) float64 { return slices.Sorted(slices.Values(all))[len(all)/2] }
-		ours, lifted := middle(times[0]), middle(times[1])
+		ours, lifted := median(times[0]), median(times[1])
 		fmt.Printf("| %d | %d | %.1f s | %.1f s, %.2f× | %.1f s, %.0f× |\n", nodes, nodes*largeReplicas, ours, lifted, lifted/ours, limited, limited/ours)
 	}
 	return nil

@@ -22,37 +22,39 @@ const (
 	churnNodes, churnReplicas = 10, 10
 	// churnRound is the least time from one round's start to the next.
 	churnRound = 10 * time.Second
-	// warmUp is the rounds that come before the first figures, so that all which is built on first use is there.
-	warmUp = 3
+	// firstUse comes before the first figures, so that all which is built on demand is there.
+	firstUse = 3 * churnRound
 	// historyPatience bounds the wait for the store to drop what was changed or deleted.
 	historyPatience = 20 * time.Minute
 )
 
 // reportChurn shows what is left after a long time of making things and deleting them. A real agent takes part.
+// A quarter of that time comes first, to tell what use costs once from what keeps growing.
 func reportChurn(ctx context.Context, binary string, length time.Duration) error {
 	s := manyNodes(binary)
-	s.patience = length + historyPatience
+	s.patience = length + length/4 + 2*historyPatience
 	_, err := onFreshHost(ctx, s, func(ctx context.Context, host *lab.Host, s system) (rounds int, _ error) {
 		f, err := newFleet(ctx, host, s, churnNodes)
 		defer f.close()
-		for ; err == nil && rounds < warmUp; rounds++ {
-			err = f.churn(ctx, rounds)
-		}
-		if err == nil {
-			fmt.Println("| | Goroutines | Live heap | Anonymous memory | PSS |\n|---|---|---|---|---|")
-			err = f.reportRemains(ctx, s, "Before")
-		}
-		for end := time.Now().Add(length); err == nil && time.Now().Before(end); rounds++ {
-			next := time.Now().Add(churnRound)
-			err = errors.Join(f.churn(ctx, rounds), sleep(ctx, time.Until(next)))
-		}
 		if err != nil {
-			return rounds, fmt.Errorf("in round %d: %w", rounds, err)
-		}
-		if err := errors.Join(f.reportRemains(ctx, s, fmt.Sprintf("After %d rounds in %s", rounds-warmUp, length)), f.awaitCompaction(ctx)); err != nil {
 			return rounds, err
 		}
-		return rounds, f.reportRemains(ctx, s, "Once the store has dropped its history")
+		fmt.Println("| After | Rounds | Goroutines | Live heap | Gaps in the heap | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|")
+		for _, stretch := range []time.Duration{firstUse, length / 4, length} {
+			for end := time.Now().Add(stretch); time.Now().Before(end); rounds++ {
+				next := time.Now().Add(churnRound)
+				if err := errors.Join(f.churn(ctx, rounds), sleep(ctx, time.Until(next))); err != nil {
+					return rounds, fmt.Errorf("in round %d: %w", rounds, err)
+				}
+			}
+			if stretch != firstUse {
+				err = f.awaitCompaction(ctx)
+			}
+			if err := errors.Join(err, f.reportRemains(ctx, s, stretch, rounds)); err != nil {
+				return rounds, err
+			}
+		}
+		return rounds, nil
 	})
 	return err
 }
@@ -78,19 +80,25 @@ func (f *fleet) awaitCompaction(ctx context.Context) error {
 	})
 }
 
-func (f *fleet) reportRemains(ctx context.Context, s system, when string) error {
+// reportRemains also leaves a heap profile in bin.
+func (f *fleet) reportRemains(ctx context.Context, s system, stretch time.Duration, rounds int) error {
 	memory, err := settled(ctx, f.host, s)
 	if err != nil {
 		return err
 	}
 	// The heap is collected first.
-	if _, err := f.client.Discovery().RESTClient().Get().AbsPath("/debug/pprof/heap").Param("gc", "1").DoRaw(ctx); err != nil {
+	profile, err := f.client.Discovery().RESTClient().Get().AbsPath("/debug/pprof/heap").Param("gc", "1").DoRaw(ctx)
+	if err != nil {
 		return err
 	}
 	metrics, err := f.client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
-	fmt.Printf("| %s | %.0f | %.0f MiB | %d MiB | %d MiB |\n", when, numberAfter(metrics, "go_goroutines "),
-		numberAfter(metrics, "go_gc_heap_live_bytes ")/mib, memory.anonymous/mib, memory.total/mib)
-	return err
+	if err != nil {
+		return err
+	}
+	fmt.Printf("| %s | %d | %.0f | %.1f MiB | %.1f MiB | %d MiB | %d MiB |\n", stretch, rounds, numberAfter(metrics, "go_goroutines "),
+		numberAfter(metrics, "go_gc_heap_live_bytes ")/mib, numberAfter(metrics, "go_memory_classes_heap_unused_bytes ")/mib,
+		memory.anonymous/mib, memory.total/mib)
+	return os.WriteFile(fmt.Sprintf("bin/churn-%d.pprof", rounds), profile, 0o600)
 }
 
 // churn is one round, in which every name is new. A node joins. A namespace gets two Deployments with Services, one of them

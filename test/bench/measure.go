@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -76,7 +77,7 @@ func measure(ctx context.Context, host *lab.Host, system system) (f figures, err
 	f.idleCPU = idle.cpu.Seconds() / idleWindow.Seconds()
 	f.idleWrites = float64(idle.written) * float64(24*time.Hour/idleWindow)
 
-	if f.podReady, err = median(ctx, 9, nil, s.pod); err != nil {
+	if f.podReady, err = medianTime(ctx, 9, nil, s.pod); err != nil {
 		return f, fmt.Errorf("pods: %w", err)
 	}
 	if err := s.deployment(ctx, "held"); err != nil {
@@ -90,13 +91,13 @@ func measure(ctx context.Context, host *lab.Host, system system) (f figures, err
 		return f, err
 	}
 	f.loaded = everything.memory
-	if f.service, err = median(ctx, 5, nil, s.service); err != nil {
+	if f.service, err = medianTime(ctx, 5, nil, s.service); err != nil {
 		return f, fmt.Errorf("services: %w", err)
 	}
-	if f.deployment, err = median(ctx, 5, s.removeDeployments, s.deployment); err != nil {
+	if f.deployment, err = medianTime(ctx, 5, s.removeDeployments, s.deployment); err != nil {
 		return f, fmt.Errorf("deployments: %w", err)
 	}
-	f.writes, err = median(ctx, 5, nil, s.writes)
+	f.writes, err = medianTime(ctx, 5, nil, s.writes)
 	return f, err
 }
 
@@ -109,8 +110,8 @@ func sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// median times rounds of an action, with a pause before each so that they do not overlap. prepare may be nil.
-func median(ctx context.Context, rounds int, prepare func(context.Context) error, act func(ctx context.Context, name string) error) (time.Duration, error) {
+// medianTime times rounds of an action, with a pause before each so that they do not overlap. prepare may be nil.
+func medianTime(ctx context.Context, rounds int, prepare func(context.Context) error, act func(ctx context.Context, name string) error) (time.Duration, error) {
 	var times []time.Duration
 	for i := range rounds {
 		if prepare != nil {
@@ -128,9 +129,10 @@ func median(ctx context.Context, rounds int, prepare func(context.Context) error
 		}
 		times = append(times, time.Since(began))
 	}
-	slices.Sort(times)
-	return times[rounds/2], nil
+	return median(times), nil
 }
+
+func median[T cmp.Ordered](all []T) T { return slices.Sorted(slices.Values(all))[len(all)/2] }
 
 func template(app string) corev1.PodTemplateSpec {
 	return corev1.PodTemplateSpec{

@@ -111,8 +111,7 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 		times = append(times, time.Since(began))
 	}
 	after, err := survey(host, system.programs)
-	slices.Sort(times)
-	f.median, f.worst, f.cpu, f.held = times[len(times)/2], times[len(times)-1], (after.cpu-before.cpu)/endpointChanges, after.memory
+	f.median, f.worst, f.cpu, f.held = median(times), slices.Max(times), (after.cpu-before.cpu)/endpointChanges, after.memory
 	return f, err
 }
 
