@@ -129,3 +129,17 @@ func TestEachMetricsAPIIsRead(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAutoscalerMadeAgainStartsAfresh(t *testing.T) {
+	var r reconciler
+	hpa := &autoscaler{}
+	hpa.UID = "first"
+	first := r.recall(hpa, sample{n: 9})
+	if r.recall(hpa, sample{n: 1}) != first {
+		t.Error("an autoscaler forgot its past")
+	}
+	hpa.UID = "second"
+	if got := r.recall(hpa, sample{n: 1}).proposals; len(got) != 1 || got[0].n != 1 {
+		t.Errorf("a new autoscaler began with the proposals %v", got)
+	}
+}

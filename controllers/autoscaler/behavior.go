@@ -6,6 +6,7 @@ import (
 	"time"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 )
 
@@ -15,6 +16,7 @@ const longestWindow = time.Hour
 // A memory is an autoscaler's recent past. It starts with the present size as a proposal, so that after a
 // restart nothing shrinks until a full window has been seen.
 type memory struct {
+	owner     types.UID
 	proposals []sample
 	// changes holds the differences that were made, which are negative for scaling down.
 	changes []sample

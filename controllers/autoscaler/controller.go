@@ -32,7 +32,7 @@ type reconciler struct {
 	events      record.EventRecorder
 	autoscalers control.Store[*autoscaler]
 	selected    func(namespace string, selector labels.Selector) []*corev1.Pod
-	// memories maps the UID of an autoscaler to its *memory.
+	// memories maps the key of an autoscaler to its *memory. Only passes touch it, and each asks for a next one.
 	memories sync.Map
 }
 
@@ -41,9 +41,7 @@ func Add(m *control.Manager) {
 	r := &reconciler{m: m, events: m.Recorder("horizontal-pod-autoscaler"), autoscalers: control.Cache[*autoscaler](m), selected: control.Cache[*corev1.Pod](m).BySelector()}
 	c := control.New(m, "autoscaler", control.Workers, r.reconcile)
 	r.autoscalers.OnChange(func(old, now *autoscaler) {
-		if now == nil {
-			r.memories.Delete(old.UID)
-		} else if old == nil || !equality.Semantic.DeepEqual(old.Spec, now.Spec) {
+		if now != nil && (old == nil || !equality.Semantic.DeepEqual(old.Spec, now.Spec)) {
 			c.Enqueue(control.KeyOf(now))
 		}
 	})
@@ -52,6 +50,7 @@ func Add(m *control.Manager) {
 func (r *reconciler) reconcile(ctx context.Context, key control.Key) (time.Duration, error) {
 	seen := r.autoscalers.Get(key.Namespace, key.Name)
 	if seen == nil || seen.DeletionTimestamp != nil {
+		r.memories.Delete(key)
 		return 0, nil
 	}
 	hpa := seen.DeepCopy()
@@ -60,6 +59,16 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (time.Durat
 	defer cancel()
 	r.adjust(bounded, hpa)
 	return period, control.ChangeStatus(ctx, r.m, seen, func(seen *autoscaler) { seen.Status = hpa.Status })
+}
+
+// recall returns an autoscaler's memory, and never that of an earlier one of the same name.
+func (r *reconciler) recall(hpa *autoscaler, present sample) *memory {
+	if past, ok := r.memories.Load(control.KeyOf(hpa)); ok && past.(*memory).owner == hpa.UID {
+		return past.(*memory)
+	}
+	fresh := &memory{owner: hpa.UID, proposals: []sample{present}}
+	r.memories.Store(control.KeyOf(hpa), fresh)
+	return fresh
 }
 
 // adjust resizes the target if need be. What goes wrong is put in the status, and tried again next period.
@@ -73,8 +82,7 @@ func (r *reconciler) adjust(ctx context.Context, hpa *autoscaler) {
 	}
 	current, least := s.Spec.Replicas, ptr.Deref(hpa.Spec.MinReplicas, 1)
 	hpa.Status.CurrentReplicas = current
-	remembered, _ := r.memories.LoadOrStore(hpa.UID, &memory{proposals: []sample{{now, current}}})
-	past := remembered.(*memory)
+	past := r.recall(hpa, sample{now, current})
 
 	want, why := min(max(current, least), hpa.Spec.MaxReplicas), "the current size is outside minReplicas and maxReplicas"
 	ability := verdict{true, "SucceededGetScale", "the target's current scale is known"}
