@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -40,7 +41,7 @@ func (c *Controller[K]) Enqueue(key K) { c.queue.Add(key) }
 // EnqueueAfter asks for a pass a little later, so that one serves a burst of changes.
 func (c *Controller[K]) EnqueueAfter(key K, delay time.Duration) { c.queue.AddAfter(key, delay) }
 
-// New adds a controller. Its reconciler returns when to look again, or zero to wait for a change. That
+// New adds a controller. Its reconciler returns when to look again at the latest, or zero to wait for a change. That
 // time holds after an error too, if it comes before the retry.
 func New[K comparable](m *Manager, name string, workers int, pass func(context.Context, K) (time.Duration, error)) *Controller[K] {
 	backoff := func() workqueue.TypedRateLimiter[K] {
@@ -62,7 +63,7 @@ func New[K comparable](m *Manager, name string, workers int, pass func(context.C
 			if err == nil || ctx.Err() != nil {
 				retries.Forget(key)
 				reported.Delete(key)
-				return reconcile.Result{RequeueAfter: recheckIn}, nil
+				return reconcile.Result{RequeueAfter: bounded(recheckIn)}, nil
 			}
 			if last, _ := reported.Load(key); isRoutine(err) || last == err.Error() {
 				log.V(1).Info("Will try again", "key", key, "reason", err)
@@ -101,6 +102,11 @@ func EnqueueAll[T Object](c *Controller[Key], objects []T) {
 	for _, obj := range objects {
 		c.Enqueue(KeyOf(obj))
 	}
+}
+
+// bounded cuts a long wait to about an hour. The queue keeps a key until it is due, even if its object is long gone.
+func bounded(recheckIn time.Duration) time.Duration {
+	return min(recheckIn, wait.Jitter(45*time.Minute, 0.5))
 }
 
 // isRoutine reports whether an error is a lost race, or a refusal that the object's Events show.
