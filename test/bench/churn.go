@@ -40,14 +40,14 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 			return rounds, err
 		}
 		fmt.Println("| After | Rounds | Goroutines | Live heap | Gaps in the heap | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|")
-		for _, stretch := range []time.Duration{firstUse, length / 4, length} {
+		for stage, stretch := range []time.Duration{firstUse, length / 4, length} {
 			for end := time.Now().Add(stretch); time.Now().Before(end); rounds++ {
 				next := time.Now().Add(churnRound)
 				if err := errors.Join(f.churn(ctx, rounds), sleep(ctx, time.Until(next))); err != nil {
 					return rounds, fmt.Errorf("in round %d: %w", rounds, err)
 				}
 			}
-			if stretch != firstUse {
+			if stage > 0 {
 				err = f.awaitCompaction(ctx)
 			}
 			if err := errors.Join(err, f.reportRemains(ctx, s, stretch, rounds)); err != nil {
