@@ -1,4 +1,4 @@
-// Bench measures Wherry and upstream Kubernetes one after the other on lab hosts, and prints the
+// Bench measures Wherry and upstream Kubernetes on lab hosts, and prints the
 // figures with their ratios. Only ratios from one run mean anything.
 package main
 
@@ -116,14 +116,17 @@ func run(ctx context.Context, built string, names []string, length time.Duration
 }
 
 func compare(ctx context.Context, binary string) error {
-	fmt.Fprintln(os.Stderr, "Measuring Wherry, then upstream, then Wherry on two hosts. That takes about thirteen minutes.")
-	ours, err := onFreshHost(ctx, wherrySystem(binary), measure)
+	fmt.Fprintln(os.Stderr, "Measuring Wherry, then upstream, then both by turns, then Wherry on two hosts. That takes about twenty minutes.")
+	ours, err := onFreshHost(ctx, wherrySystem(binary), measureAlone)
 	if err != nil {
 		return fmt.Errorf("measuring Wherry: %w", err)
 	}
-	theirs, err := onFreshHost(ctx, upstreamSystem, measure)
+	theirs, err := onFreshHost(ctx, upstreamSystem, measureAlone)
 	if err != nil {
 		return fmt.Errorf("measuring upstream: %w", err)
+	}
+	if err := measureByTurns(ctx, wherrySystem(binary), &ours, &theirs); err != nil {
+		return fmt.Errorf("measuring both by turns: %w", err)
 	}
 	f, err := measureFootprints(ctx, binary)
 	if err != nil {

@@ -3,61 +3,42 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"net"
+	"os"
 	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"wherry.dev/wherry/test/lab"
 )
 
 const (
-	namespace  = metav1.NamespaceDefault
 	idleAfter  = 30 * time.Second
 	idleWindow = time.Minute
-	port       = 8080
 )
 
-// A session measures one system.
-type session struct {
-	host   *lab.Host
-	client kubernetes.Interface
+// A trial is an action that is timed several times.
+type trial struct {
+	name   string
+	rounds int
+	act    func(s *session, ctx context.Context, name string) error
+	// undo follows each round, unless it is nil.
+	undo func(*session, context.Context) error
 }
 
-// connect starts a system, and waits until it has written a kubeconfig.
-func (s *session) connect(ctx context.Context, system system) (config *rest.Config, err error) {
-	if err := system.start(ctx, s.host); err != nil {
-		return nil, err
-	}
-	if wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
-		config, err = s.host.Kubeconfig()
-		return err == nil, nil
-	}) != nil {
-		return nil, err
-	}
-	config.ContentType = runtime.ContentTypeProtobuf
-	s.client, err = kubernetes.NewForConfig(config)
-	return config, err
-}
+var (
+	podTrial        = trial{name: "pods", rounds: 9, act: (*session).pod}
+	serviceTrial    = trial{name: "Services", rounds: 5, act: (*session).service}
+	deploymentTrial = trial{name: "Deployments", rounds: 9, act: (*session).deployment, undo: (*session).removeDeployments}
+	writeTrial      = trial{name: "writes", rounds: 9, act: (*session).writes}
+)
 
-func measure(ctx context.Context, host *lab.Host, system system) (f figures, err error) {
-	s := &session{host: host}
+// measureAlone takes the figures that a second host would disturb, by sharing pages or waking the cores.
+func measureAlone(ctx context.Context, host *lab.Host, system system) (f figures, err error) {
 	began := time.Now()
-	if err := system.start(ctx, host); err != nil {
+	s, err := begin(ctx, host, system)
+	if err != nil {
 		return f, err
-	}
-	if err := s.firstPod(ctx); err != nil {
-		return f, fmt.Errorf("first pod: %w", err)
 	}
 	f.firstPod = time.Since(began)
 
@@ -77,8 +58,8 @@ func measure(ctx context.Context, host *lab.Host, system system) (f figures, err
 	f.idleCPU = idle.cpu.Seconds() / idleWindow.Seconds()
 	f.idleWrites = float64(idle.written) * float64(24*time.Hour/idleWindow)
 
-	if f.podReady, err = medianTime(ctx, 9, nil, s.pod); err != nil {
-		return f, fmt.Errorf("pods: %w", err)
+	if err := podTrial.run(ctx, turn{s, &f.podReady}); err != nil {
+		return f, err
 	}
 	if err := s.deployment(ctx, "held"); err != nil {
 		return f, fmt.Errorf("deployment: %w", err)
@@ -91,15 +72,90 @@ func measure(ctx context.Context, host *lab.Host, system system) (f figures, err
 		return f, err
 	}
 	f.loaded = everything.memory
-	if f.service, err = medianTime(ctx, 5, nil, s.service); err != nil {
-		return f, fmt.Errorf("services: %w", err)
-	}
-	if f.deployment, err = medianTime(ctx, 5, s.removeDeployments, s.deployment); err != nil {
-		return f, fmt.Errorf("deployments: %w", err)
-	}
-	f.writes, err = medianTime(ctx, 5, nil, s.writes)
+	err = serviceTrial.run(ctx, turn{s, &f.service})
 	return f, err
 }
+
+// measureByTurns adds the figures of work that keeps the cores busy. Their speed wanders from minute to minute, so both
+// systems are up together. The one that waits is idle, which costs Wherry more than it costs upstream.
+func measureByTurns(ctx context.Context, wherry system, ours, theirs *figures) error {
+	return whenWarm(ctx, wherry, func(ctx context.Context, our *session) error {
+		return whenWarm(ctx, upstreamSystem, func(ctx context.Context, their *session) error {
+			if err := deploymentTrial.run(ctx, turn{our, &ours.deployment}, turn{their, &theirs.deployment}); err != nil {
+				return err
+			}
+			return writeTrial.run(ctx, turn{our, &ours.writes}, turn{their, &theirs.writes})
+		})
+	})
+}
+
+// whenWarm lends out a fresh system that has run one Deployment.
+func whenWarm(ctx context.Context, fresh system, use func(context.Context, *session) error) error {
+	_, err := onFreshHost(ctx, fresh, func(ctx context.Context, host *lab.Host, fresh system) (*session, error) {
+		s, err := begin(ctx, host, fresh)
+		if err == nil {
+			err = errors.Join(s.deployment(ctx, "warming"), s.removeDeployments(ctx))
+		}
+		if err == nil {
+			err = use(ctx, s)
+		}
+		return s, err
+	})
+	return err
+}
+
+// begin starts a system, and returns once it runs a pod.
+func begin(ctx context.Context, host *lab.Host, system system) (*session, error) {
+	if err := system.start(ctx, host); err != nil {
+		return nil, err
+	}
+	s := &session{host: host}
+	if err := s.firstPod(ctx); err != nil {
+		return nil, fmt.Errorf("first pod: %w", err)
+	}
+	return s, nil
+}
+
+// A turn is one system's part in a trial, and where its median time goes.
+type turn struct {
+	session *session
+	median  *time.Duration
+}
+
+func (t trial) run(ctx context.Context, turns ...turn) error {
+	times := make([][]time.Duration, len(turns))
+	for round := range t.rounds {
+		for i, turn := range turns {
+			took, err := t.time(ctx, turn.session, round)
+			if err != nil {
+				return fmt.Errorf("%s: %w", t.name, err)
+			}
+			times[i] = append(times[i], took.Round(100*time.Microsecond))
+		}
+	}
+	for i, turn := range turns {
+		fmt.Fprintln(os.Stderr, t.name, times[i])
+		*turn.median = median(times[i])
+	}
+	return nil
+}
+
+// time pauses before a round, so that it does not overlap the last.
+func (t trial) time(ctx context.Context, s *session, round int) (time.Duration, error) {
+	// With equal pauses, every round would meet the same phase of a loop that runs each second.
+	if err := sleep(ctx, 2*time.Second+time.Second*time.Duration(round)/time.Duration(t.rounds)); err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	err := t.act(s, ctx, fmt.Sprint("round-", round))
+	took := time.Since(began)
+	if err == nil && t.undo != nil {
+		err = t.undo(s, ctx)
+	}
+	return took, err
+}
+
+func median[T cmp.Ordered](all []T) T { return slices.Sorted(slices.Values(all))[len(all)/2] }
 
 func sleep(ctx context.Context, d time.Duration) error {
 	select {
@@ -108,146 +164,4 @@ func sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// medianTime times rounds of an action, with a pause before each so that they do not overlap. prepare may be nil.
-func medianTime(ctx context.Context, rounds int, prepare func(context.Context) error, act func(ctx context.Context, name string) error) (time.Duration, error) {
-	var times []time.Duration
-	for i := range rounds {
-		if prepare != nil {
-			if err := prepare(ctx); err != nil {
-				return 0, err
-			}
-		}
-		// With equal pauses, every round would meet the same phase of a loop that runs each second.
-		if err := sleep(ctx, 2*time.Second+time.Second*time.Duration(i)/time.Duration(rounds)); err != nil {
-			return 0, err
-		}
-		began := time.Now()
-		if err := act(ctx, fmt.Sprint("round-", i)); err != nil {
-			return 0, err
-		}
-		times = append(times, time.Since(began))
-	}
-	return median(times), nil
-}
-
-func median[T cmp.Ordered](all []T) T { return slices.Sorted(slices.Values(all))[len(all)/2] }
-
-func template(app string) corev1.PodTemplateSpec {
-	return corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Name: app, Labels: map[string]string{"app": app}},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: lab.Image, Command: []string{"httpd", "-f", "-p", fmt.Sprint(port)}}}},
-	}
-}
-
-// firstPod keeps trying, as an impatient user would, until the cluster takes a pod and runs it.
-func (s *session) firstPod(ctx context.Context) error {
-	var last error
-	if wait.PollUntilContextCancel(ctx, 25*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		config, err := s.host.Kubeconfig()
-		if err == nil {
-			s.client, err = kubernetes.NewForConfig(config)
-		}
-		if err == nil {
-			err = s.createPod(ctx, "first")
-		}
-		last = err
-		return err == nil, nil
-	}) != nil {
-		return last
-	}
-	return s.awaitReady(ctx, "first", 1)
-}
-
-func (s *session) createPod(ctx context.Context, name string) error {
-	t := template(name)
-	_, err := s.client.CoreV1().Pods(namespace).Create(ctx, &corev1.Pod{ObjectMeta: t.ObjectMeta, Spec: t.Spec}, metav1.CreateOptions{})
-	return err
-}
-
-func (s *session) awaitReady(ctx context.Context, app string, count int) error {
-	watch, err := s.client.CoreV1().Pods(namespace).Watch(ctx, metav1.ListOptions{LabelSelector: "app=" + app, ResourceVersion: "0"})
-	if err != nil {
-		return err
-	}
-	defer watch.Stop()
-	ready := sets.New[string]()
-	for event := range watch.ResultChan() {
-		pod, ok := event.Object.(*corev1.Pod)
-		if ok && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
-			if ready.Insert(pod.Name); len(ready) == count {
-				return nil
-			}
-		}
-	}
-	return fmt.Errorf("the watch ended with %d of %d pods ready", len(ready), count)
-}
-
-func (s *session) pod(ctx context.Context, name string) error {
-	if err := s.createPod(ctx, name); err != nil {
-		return err
-	}
-	return s.awaitReady(ctx, name, 1)
-}
-
-func (s *session) deployment(ctx context.Context, name string) error {
-	const replicas = 50
-	d := newDeployment(name+"-many", replicas)
-	d.Spec.Template.Spec.TerminationGracePeriodSeconds = new(int64(1))
-	if _, err := s.client.AppsV1().Deployments(namespace).Create(ctx, d, metav1.CreateOptions{}); err != nil {
-		return err
-	}
-	return s.awaitReady(ctx, d.Name, replicas)
-}
-
-// removeDeployments returns once their pods are gone, and the host has stopped clearing up.
-func (s *session) removeDeployments(ctx context.Context) error {
-	if err := s.client.AppsV1().Deployments(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
-		return err
-	}
-	return wait.PollUntilContextCancel(ctx, time.Second, false, func(ctx context.Context) (bool, error) {
-		left, err := s.client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: appsv1.DefaultDeploymentUniqueLabelKey})
-		if err != nil || len(left.Items) > 0 {
-			return false, err
-		}
-		const window, quiet = 2 * time.Second, 400 * time.Millisecond
-		used, err := surveyOver(ctx, s.host, nil, window)
-		return used.cpu < quiet, err
-	})
-}
-
-func (s *session) service(ctx context.Context, name string) error {
-	service, err := s.client.CoreV1().Services(namespace).Create(ctx, newService(name, "first"), metav1.CreateOptions{})
-	if err != nil {
-		return err
-	}
-	return wait.PollUntilContextCancel(ctx, 2*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		// Before the rules are in, a packet may simply vanish.
-		ctx, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
-		defer cancel()
-		conn, err := s.host.DialContext(ctx, "tcp", net.JoinHostPort(service.Spec.ClusterIP, fmt.Sprint(port)))
-		if err != nil {
-			return false, nil
-		}
-		return true, conn.Close()
-	})
-}
-
-func (s *session) writes(ctx context.Context, name string) error {
-	const clients, total = 8, 2000
-	group, ctx := errgroup.WithContext(ctx)
-	for client := range clients {
-		group.Go(func() error {
-			for i := range total / clients {
-				if _, err := s.client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{
-					ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s-%d-%d", name, client, i)}, Data: map[string]string{"key": "value"},
-				}, metav1.CreateOptions{}); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	return group.Wait()
 }

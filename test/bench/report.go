@@ -26,13 +26,15 @@ func rows(theirs, ours figures) []row {
 		of("Idle agent alone, against kubelet and kube-proxy", "%.0f MiB", 2, func(f figures) float64 { return float64(f.agent.total) / mib }),
 		of("Idle CPU", "%.2f%% of a core", 10, func(f figures) float64 { return 100 * f.idleCPU }),
 		of("Idle disk writes", "%.0f MiB a day", 100, func(f figures) float64 { return f.idleWrites / mib }),
-		of("Pod created to Ready, median of 9", "%.2f s", 1.8, func(f figures) float64 { return f.podReady.Seconds() }),
-		of("Deployment of 50 created to all Ready, median of 5", "%.1f s", 1.4, func(f figures) float64 { return f.deployment.Seconds() }),
+		of(podTrial.label("Pod created to Ready"), "%.2f s", 1.8, func(f figures) float64 { return f.podReady.Seconds() }),
+		of(deploymentTrial.label("Deployment of 50 created to all Ready"), "%.1f s", 1.4, func(f figures) float64 { return f.deployment.Seconds() }),
 		of("Memory with 60 pods, engine included", "%.0f MiB", 1.5, func(f figures) float64 { return float64(f.loaded.total) / mib }),
-		of("Service created to first connection, median of 5", "%.3f s", 10, func(f figures) float64 { return f.service.Seconds() }),
-		of("2,000 ConfigMap writes, 8 clients, median of 5", "%.2f s", 1.5, func(f figures) float64 { return f.writes.Seconds() }),
+		of(serviceTrial.label("Service created to first connection"), "%.3f s", 10, func(f figures) float64 { return f.service.Seconds() }),
+		of(writeTrial.label("2,000 ConfigMap writes, 8 clients"), "%.2f s", 1.5, func(f figures) float64 { return f.writes.Seconds() }),
 	}
 }
+
+func (t trial) label(what string) string { return fmt.Sprintf("%s, median of %d", what, t.rounds) }
 
 func writeTable(out io.Writer, rows []row) {
 	fmt.Fprintln(out, "| Figure | Upstream | Wherry | Ratio | Goal |\n|---|---|---|---|---|")
