@@ -14,8 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes/scheme"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
@@ -123,9 +121,9 @@ func (a *agent) start(ctx context.Context, config *rest.Config) (err error) {
 	if err := a.connectEngine(ctx, config); err != nil {
 		return err
 	}
-	broadcaster := events.NewBroadcaster(ctx)
-	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: a.api.CoreV1().Events("")})
-	a.events = broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "kubelet", Host: a.NodeName})
+	queue := events.NewQueue(ctx, a.api.CoreV1())
+	a.spawn(ctx, queue.Run)
+	a.events = queue.Recorder(corev1.EventSource{Component: "kubelet", Host: a.NodeName})
 
 	a.network, err = network.New(network.Options{
 		NodeName: a.NodeName, NodeIP: a.NodeIP, Cluster: a.Network, Events: a.events, ProxyAddress: a.ProxyAddress,

@@ -4,6 +4,7 @@ package authn
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
@@ -16,7 +17,6 @@ import (
 	tokenunion "k8s.io/apiserver/pkg/authentication/token/union"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
-	"k8s.io/utils/lru"
 )
 
 // publicPaths are all that can be had without credentials, whatever RBAC grants to system:anonymous.
@@ -40,7 +40,7 @@ func Tokens(ctx context.Context, issuer *Issuer, configFile string) (authenticat
 func Requests(clientCA dynamiccertificates.CAContentProvider, tokens authenticator.Token) authenticator.Request {
 	known := requestunion.New(
 		group.NewAuthenticatedGroupAdder(authenticator.RequestFunc(vouchedFor)),
-		group.NewAuthenticatedGroupAdder(remembering{x509request.NewDynamic(clientCA.VerifyOptions, x509request.CommonNameUserConversion), lru.New(rememberedCertificates)}),
+		group.NewAuthenticatedGroupAdder(remembering{x509request.NewDynamic(clientCA.VerifyOptions, x509request.CommonNameUserConversion), &sync.Map{}}),
 		bearertoken.New(tokens),
 		websocket.NewProtocolAuthenticator(tokens),
 	)

@@ -1,12 +1,17 @@
 package authn
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"net/http"
+	"runtime"
+	"sync"
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/authentication/authenticator"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	certutil "k8s.io/client-go/util/cert"
 
@@ -49,5 +54,29 @@ func TestARememberedCertificateStillExpires(t *testing.T) {
 	}
 	if time.Sleep(time.Until(own[0].NotAfter) + time.Millisecond); accepts(own) {
 		t.Error("it accepts a certificate that has expired")
+	}
+}
+
+func TestAVerdictIsKeptWhileItsCertificateIsAndNoLonger(t *testing.T) {
+	checks := 0
+	a := remembering{verified: &sync.Map{}, verify: authenticator.RequestFunc(func(*http.Request) (*authenticator.Response, bool, error) {
+		checks++
+		return &authenticator.Response{}, true, nil
+	})}
+	connection := &tls.ConnectionState{PeerCertificates: []*x509.Certificate{{NotAfter: time.Now().Add(time.Hour)}}}
+	for range 3 {
+		runtime.GC()
+		if _, ok, err := a.AuthenticateRequest(&http.Request{TLS: connection}); !ok || checks != 1 {
+			t.Fatalf("accepted: %t, after %d checks: %v", ok, checks, err)
+		}
+	}
+	if wait.PollUntilContextTimeout(t.Context(), time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		runtime.GC()
+		for range a.verified.Range {
+			return false, nil
+		}
+		return true, nil
+	}) != nil {
+		t.Error("the verdict outlives its connection")
 	}
 }

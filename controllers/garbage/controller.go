@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"wherry.dev/wherry/controllers/internal/control"
+	"wherry.dev/wherry/internal/transient"
 )
 
 const (
@@ -39,13 +40,16 @@ type key struct {
 type collector struct {
 	m *control.Manager
 	c *control.Controller[key]
-	// confirmed holds the owners that the server said are gone, and witnessed those whose deletion we saw.
-	confirmed, witnessed *lru.Cache
+	// confirmed returns the owners that the server said are gone.
+	confirmed func() *lru.Cache
+	// witnessed holds the owners whose deletion we saw.
+	witnessed *lru.Cache
 }
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	g := &collector{m: m, confirmed: lru.New(remembered), witnessed: lru.New(remembered)}
+	g := &collector{m: m, witnessed: lru.New(remembered)}
+	g.confirmed = transient.Func(recheck, func() *lru.Cache { return lru.New(remembered) })
 	g.c = control.New(m, "garbage-collector", workers, g.reconcile)
 	m.OnAnyChange(g.notice)
 }
@@ -159,7 +163,7 @@ func (g *collector) ownerState(ctx context.Context, dependent client.Object, ref
 		return present, nil
 	}
 	identity := [...]string{string(ref.UID), ref.APIVersion, ref.Kind, namespace, ref.Name}
-	if _, isGone := g.confirmed.Get(identity); isGone {
+	if _, isGone := g.confirmed().Get(identity); isGone {
 		return gone, nil
 	}
 	owner, err := g.m.Metadata.Resource(kind.Resource).Namespace(namespace).Get(ctx, ref.Name, metav1.GetOptions{})
@@ -167,7 +171,7 @@ func (g *collector) ownerState(ctx context.Context, dependent client.Object, ref
 	case apierrors.IsNotFound(err) && !namesObject(err, ref.Name):
 		return unserved, nil
 	case apierrors.IsNotFound(err) || (err == nil && owner.UID != ref.UID):
-		g.confirmed.Add(identity, nil)
+		g.confirmed().Add(identity, nil)
 		return gone, nil
 	case err == nil && isWaiting(owner):
 		return waiting, nil

@@ -18,7 +18,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -53,7 +52,7 @@ type Manager struct {
 	cache    cache.Cache
 	tasks    []func(context.Context) error
 	log      logr.Logger
-	events   record.EventBroadcaster
+	events   *events.Queue
 	setupErr error
 	// setup is the context of NewManager, for the calls that declarations make.
 	setup context.Context
@@ -97,23 +96,20 @@ func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.events = events.NewBroadcaster(ctx)
+	compact := rest.CopyConfig(config)
+	compact.ContentType = runtime.ContentTypeProtobuf
+	core, err := corev1client.NewForConfigAndClient(compact, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	m.events = events.NewQueue(ctx, core)
 	return m, nil
 }
 
 // Run runs the controllers until the context ends. It calls onReady once they work from full caches.
 func (m *Manager) Run(ctx context.Context, onReady func()) error {
-	defer m.events.Shutdown()
-	config := rest.CopyConfig(m.Config)
-	config.ContentType = runtime.ContentTypeProtobuf
-	core, err := corev1client.NewForConfigAndClient(config, m.HTTPClient)
-	if err != nil {
-		return err
-	}
-	queue := newEventQueue(core)
-	m.events.StartRecordingToSink(queue)
 	m.Go(func(ctx context.Context) error {
-		queue.run(klog.NewContext(ctx, m.log))
+		m.events.Run(klog.NewContext(ctx, m.log))
 		return nil
 	})
 	m.followKinds()
@@ -123,7 +119,8 @@ func (m *Manager) Run(ctx context.Context, onReady func()) error {
 		}
 		return nil
 	})
-	if err = m.setupErr; err == nil {
+	err := m.setupErr
+	if err == nil {
 		err = m.runTasks(ctx)
 	}
 	if ctx.Err() != nil {
@@ -162,7 +159,7 @@ func (m *Manager) Go(run func(context.Context) error) { m.tasks = append(m.tasks
 
 // Recorder returns a source of Events.
 func (m *Manager) Recorder(component string) record.EventRecorder {
-	return m.events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: component})
+	return m.events.Recorder(corev1.EventSource{Component: component})
 }
 
 // Check makes Run fail if a step of set-up did.
