@@ -111,7 +111,7 @@ func (s *Server) configureAccess(ctx context.Context, c *config, client kubernet
 	if s.desk.Tokens, err = join.NewTokens(c.LoopbackClientConfig); err != nil {
 		return err
 	}
-	c.Authentication = genericapiserver.AuthenticationInfo{APIAudiences: []string{s.issuer.URL}, Authenticator: authn.Requests(clientCA, tokenunion.New(s.desk, tokens))}
+	c.Authentication = genericapiserver.AuthenticationInfo{APIAudiences: []string{s.issuer.URL}, Authenticator: withRoomyStack(authn.Requests(clientCA, tokenunion.New(s.desk, tokens)))}
 
 	rbac, err := authz.NewRBAC(s.informers.Rbac().V1())
 	if err != nil {
