@@ -63,7 +63,7 @@ test-vm: ## Test in Debian guests under QEMU what lab hosts cannot: the .deb, an
 release: ## Build static binaries, .deb and .rpm packages, and checksums in bin/release.
 	LDFLAGS='$(LDFLAGS)' hack/release $(ARCHES)
 
-bench: wherry ## Measure Wherry and upstream Kubernetes side by side, and draw docs/performance.svg.
+bench: wherry ## Measure Wherry and upstream Kubernetes side by side, and draw docs/performance.svg. Takes 20 minutes.
 	hack/install lab clients upstream
 	go run -exec hack/as-root ./test/bench compare
 

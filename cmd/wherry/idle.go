@@ -52,7 +52,11 @@ func restWhenIdle(ctx context.Context) {
 			trimmed = total
 		}
 		setTimerSlack(idleSlack)
-		awaitAllocation(ctx, glance, func(bytes uint64) bool { return bytes > stirBytes })
+		// A long rest is cut short too, to give back what has expired during it.
+		awaitAllocation(ctx, glance, func(bytes uint64) bool {
+			total += bytes
+			return bytes > stirBytes || total-trimmed > busyBytes
+		})
 		setTimerSlack(busySlack)
 	}
 }

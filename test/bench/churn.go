@@ -26,6 +26,8 @@ const (
 	firstUse = 3 * churnRound
 	// historyPatience bounds the wait for the store to drop what was changed or deleted.
 	historyPatience = 20 * time.Minute
+	// afterglow is the least rest after a long stretch, by which the server has let go of its caches of recent things.
+	afterglow = 9 * time.Minute
 )
 
 // reportChurn shows what is left after a long time of making things and deleting them. A real agent takes part.
@@ -48,7 +50,8 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 				}
 			}
 			if stage > 0 {
-				err = f.awaitCompaction(ctx)
+				rested := time.Now().Add(afterglow)
+				err = errors.Join(f.awaitCompaction(ctx), sleep(ctx, time.Until(rested)))
 			}
 			if err := errors.Join(err, f.reportRemains(ctx, s, stretch, rounds)); err != nil {
 				return rounds, err
