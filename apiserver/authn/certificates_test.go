@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"net/http"
 	"runtime"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
+	x509request "k8s.io/apiserver/pkg/authentication/request/x509"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	certutil "k8s.io/client-go/util/cert"
 
@@ -59,11 +61,13 @@ func TestARememberedCertificateStillExpires(t *testing.T) {
 
 func TestAVerdictIsKeptWhileItsCertificateIsAndNoLonger(t *testing.T) {
 	checks := 0
-	a := remembering{verified: &sync.Map{}, verify: authenticator.RequestFunc(func(*http.Request) (*authenticator.Response, bool, error) {
+	a := remembering{verified: &sync.Map{}, verify: authenticator.RequestFunc(func(r *http.Request) (*authenticator.Response, bool, error) {
 		checks++
-		return &authenticator.Response{}, true, nil
+		return x509request.CommonNameUserConversion(r.TLS.PeerCertificates)
 	})}
-	connection := &tls.ConnectionState{PeerCertificates: []*x509.Certificate{{NotAfter: time.Now().Add(time.Hour)}}}
+	connection := &tls.ConnectionState{PeerCertificates: []*x509.Certificate{
+		{Subject: pkix.Name{CommonName: "alice", Organization: []string{"staff"}}, NotAfter: time.Now().Add(time.Hour)},
+	}}
 	for range 3 {
 		runtime.GC()
 		if _, ok, err := a.AuthenticateRequest(&http.Request{TLS: connection}); !ok || checks != 1 {

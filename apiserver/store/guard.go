@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/datadir"
 )
 
@@ -30,6 +31,7 @@ func WithFence(ctx context.Context, fence Fence) context.Context {
 var errDeposed = &apierrors.StatusError{ErrStatus: metav1.Status{
 	Status: metav1.StatusFailure, Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden,
 	Message: "the write comes from a leader whose term has ended",
+	Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: cluster.TermEndedCause}}},
 }}
 
 // A disk is the folder of an embedded store, or empty if the store is elsewhere.

@@ -1,6 +1,13 @@
 package cluster
 
-import "net/netip"
+import (
+	"net/netip"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// TermEndedCause marks the refusal of a write from a leader whose term has ended.
+const TermEndedCause metav1.CauseType = "TermEnded"
 
 const (
 	// ServerLabel is on the Node of each server.

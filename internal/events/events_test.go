@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
+
+	"wherry.dev/wherry/internal/cluster"
 )
 
 type fixture struct {
@@ -111,13 +113,20 @@ func TestEventsOutlastAServerThatIsAway(t *testing.T) {
 }
 
 func TestABacklogOfEventsThatCannotBeWrittenIsQuickAndQuiet(t *testing.T) {
+	forbidden := func(cause metav1.CauseType) error {
+		err := apierrors.NewForbidden(corev1.Resource("events"), "", errors.New("no"))
+		err.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: cause}}
+		return err
+	}
 	for name, test := range map[string]struct {
 		err          error
 		calls, lines int
 	}{
-		"the namespace is gone": {apierrors.NewNotFound(corev1.Resource("namespaces"), "ns"), 1, 0},
-		"the term has ended":    {apierrors.NewForbidden(corev1.Resource("events"), "", errors.New("fenced")), 100, 0},
-		"the store is failing":  {apierrors.NewInternalError(errors.New("full")), 100, 1},
+		"the namespace is gone":   {apierrors.NewNotFound(corev1.Resource("namespaces"), "ns"), 1, 0},
+		"the term has ended":      {forbidden(cluster.TermEndedCause), 100, 0},
+		"the namespace is ending": {forbidden(corev1.NamespaceTerminatingCause), 100, 0},
+		"a policy refuses them":   {forbidden(metav1.CauseTypeForbidden), 100, 1},
+		"the store is failing":    {apierrors.NewInternalError(errors.New("full")), 100, 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			f, lines := newFixture(t, func() error { return test.err }), 0

@@ -5,12 +5,15 @@ import (
 	"errors"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
+
+	"wherry.dev/wherry/internal/cluster"
 )
 
 // patience is how an Event is offered to a server that does not answer, for about two minutes.
@@ -39,13 +42,17 @@ func (q *Queue) Run(ctx context.Context) {
 			failing = false
 		case apierrors.IsNotFound(err):
 			missed[w.Event.Namespace] = time.Now()
-		case apierrors.IsAlreadyExists(err), apierrors.IsForbidden(err), apierrors.IsInvalid(err):
-			// The answer to a try was lost, the namespace or a leader's term is ending, or a user's text does not fit.
-		case !failing && ctx.Err() == nil:
+		case !failing && !isRoutine(err) && ctx.Err() == nil:
 			failing = true
 			klog.FromContext(ctx).Error(err, "Cannot record Events")
 		}
 	}
+}
+
+// isRoutine reports whether the answer to an earlier try was lost, or the Event came as its namespace or its leader went.
+func isRoutine(err error) bool {
+	return apierrors.IsAlreadyExists(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) ||
+		apierrors.HasStatusCause(err, cluster.TermEndedCause)
 }
 
 // deliver writes until the server gives an answer of any kind.

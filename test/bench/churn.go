@@ -26,40 +26,48 @@ const (
 	firstUse = 3 * churnRound
 	// historyPatience bounds the wait for the store to drop what was changed or deleted.
 	historyPatience = 20 * time.Minute
-	// afterglow is the least rest after a long stretch, by which the server has let go of its caches of recent things.
-	afterglow = 9 * time.Minute
+	// longRest outlasts the server's memory of recent Events.
+	longRest = 9 * time.Minute
 )
 
 // reportChurn shows what is left after a long time of making things and deleting them. A real agent takes part.
-// A quarter of that time comes first, to tell what use costs once from what keeps growing.
+// It pauses after a quarter of that time, to tell what use costs once from what keeps growing.
 func reportChurn(ctx context.Context, binary string, length time.Duration) error {
 	s := manyNodes(binary)
-	s.patience = length + length/4 + 2*historyPatience
+	s.patience = length + 3*historyPatience
 	_, err := onFreshHost(ctx, s, func(ctx context.Context, host *lab.Host, s system) (rounds int, _ error) {
 		f, err := newFleet(ctx, host, s, churnNodes)
 		defer f.close()
 		if err != nil {
 			return rounds, err
 		}
-		fmt.Println("| After | Rounds | Goroutines | Live heap | Gaps in the heap | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|")
-		for stage, stretch := range []time.Duration{firstUse, length / 4, length} {
+		fmt.Println("| Rounds | Rest | Goroutines | Live heap | Gaps in the heap | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|")
+		for _, stretch := range []time.Duration{firstUse, length / 4, length - length/4} {
 			for end := time.Now().Add(stretch); time.Now().Before(end); rounds++ {
 				next := time.Now().Add(churnRound)
 				if err := errors.Join(f.churn(ctx, rounds), sleep(ctx, time.Until(next))); err != nil {
 					return rounds, fmt.Errorf("in round %d: %w", rounds, err)
 				}
 			}
-			if stage > 0 {
-				rested := time.Now().Add(afterglow)
-				err = errors.Join(f.awaitCompaction(ctx), sleep(ctx, time.Until(rested)))
-			}
-			if err := errors.Join(err, f.reportRemains(ctx, s, stretch, rounds)); err != nil {
+			if err := f.rest(ctx, s, rounds); err != nil {
 				return rounds, err
 			}
 		}
 		return rounds, nil
 	})
 	return err
+}
+
+// rest reports twice: soon, and when all that is kept only for a while has gone.
+func (f *fleet) rest(ctx context.Context, s system, rounds int) error {
+	began := time.Now()
+	if err := f.reportRemains(ctx, s, began, rounds); err != nil {
+		return err
+	}
+	if err := errors.Join(f.awaitCompaction(ctx), sleep(ctx, time.Until(began.Add(longRest)))); err != nil {
+		return err
+	}
+	return f.reportRemains(ctx, s, began, rounds)
 }
 
 // awaitCompaction waits until the store can no longer show how things stood before the last change.
@@ -83,8 +91,8 @@ func (f *fleet) awaitCompaction(ctx context.Context) error {
 	})
 }
 
-// reportRemains also leaves a heap profile in bin.
-func (f *fleet) reportRemains(ctx context.Context, s system, stretch time.Duration, rounds int) error {
+// reportRemains waits a minute first. It also leaves a heap profile in bin.
+func (f *fleet) reportRemains(ctx context.Context, s system, since time.Time, rounds int) error {
 	memory, err := settled(ctx, f.host, s)
 	if err != nil {
 		return err
@@ -98,7 +106,7 @@ func (f *fleet) reportRemains(ctx context.Context, s system, stretch time.Durati
 	if err != nil {
 		return err
 	}
-	fmt.Printf("| %s | %d | %.0f | %.1f MiB | %.1f MiB | %d MiB | %d MiB |\n", stretch, rounds, numberAfter(metrics, "go_goroutines "),
+	fmt.Printf("| %d | %.0f min | %.0f | %.1f MiB | %.1f MiB | %d MiB | %d MiB |\n", rounds, time.Since(since).Minutes(), numberAfter(metrics, "go_goroutines "),
 		numberAfter(metrics, "go_gc_heap_live_bytes ")/mib, numberAfter(metrics, "go_memory_classes_heap_unused_bytes ")/mib,
 		memory.anonymous/mib, memory.total/mib)
 	return os.WriteFile(fmt.Sprintf("bin/churn-%d.pprof", rounds), profile, 0o600)
