@@ -19,6 +19,9 @@ import (
 
 // limits returns the items of a namespace's LimitRanges, by what they limit.
 func (r rules) limits(ctx context.Context, namespace string) (map[corev1.LimitType][]corev1.LimitRangeItem, error) {
+	if present, err := registry.Exists[*corev1.LimitRange](ctx, r.registry, namespace); !present {
+		return nil, err
+	}
 	ranges, err := registry.List[*corev1.LimitRange](ctx, r.registry, namespace)
 	items := map[corev1.LimitType][]corev1.LimitRangeItem{}
 	for _, limitRange := range ranges {

@@ -50,7 +50,7 @@ func (q *quotas) Validate(ctx context.Context, a admission.Attributes, _ admissi
 	if a.GetNamespace() == "" || resource == corev1.Resource("namespaces") || isEvent || !quota.For(resource).Handles(a) {
 		return nil
 	}
-	if present, err := registry.List[*corev1.ResourceQuota](ctx, q.registry, a.GetNamespace()); err != nil || len(present) == 0 {
+	if present, err := registry.Exists[*corev1.ResourceQuota](ctx, q.registry, a.GetNamespace()); !present {
 		return err
 	}
 	return q.charger().Evaluate(a)

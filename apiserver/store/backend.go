@@ -85,6 +85,15 @@ func Key(resource schema.GroupResource, name string) string {
 	return path.Join(builtInRoot, resourcePrefix(resource), name)
 }
 
+// HoldsAny reports whether a namespace has an object of a built-in resource.
+func (b *Backend) HoldsAny(ctx context.Context, resource schema.GroupResource, namespace string) (bool, error) {
+	response, err := b.client.Get(ctx, Key(resource, namespace)+"/", clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err != nil {
+		return false, translate(ctx, err)
+	}
+	return response.Count > 0, nil
+}
+
 func resourcePrefix(resource schema.GroupResource) string {
 	if resource.Group == corev1.GroupName {
 		return "core/" + resource.Resource
