@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"slices"
@@ -38,12 +39,13 @@ const (
 // And the libraries have some thirty timers that cannot be turned off. They do next to nothing, but waking for each
 // is most of the idle CPU. With slack, the kernel serves several with one wake-up. Packets and events never wait for it.
 func restWhenIdle(ctx context.Context) {
-	// A process that replaced an idle one has its slack.
-	setTimerSlack(busySlack)
 	var trimmed uint64
 	for {
+		// This comes first, since a process that replaced an idle one has its slack.
+		setTimerSlack(busySlack)
+		withdraw := lendProcessor()
 		total, ok := awaitAllocation(ctx, quietPeriod, func(bytes uint64) bool { return bytes < quietBytes })
-		if !ok {
+		if withdraw(); !ok {
 			return
 		}
 		if total-trimmed > busyBytes {
@@ -57,8 +59,17 @@ func restWhenIdle(ctx context.Context) {
 			total += bytes
 			return bytes > stirBytes || total-trimmed > busyBytes
 		})
-		setTimerSlack(busySlack)
 	}
+}
+
+// lendProcessor lets Go run one thread more than there are cores, unless the user has set GOMAXPROCS. A thread that waits
+// for the disk keeps its place until the runtime notices, and the store does so at every write.
+func lendProcessor() (withdraw func()) {
+	if os.Getenv("GOMAXPROCS") != "" {
+		return func() {}
+	}
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+	return runtime.SetDefaultGOMAXPROCS
 }
 
 // awaitAllocation returns the bytes allocated so far, after a period whose own share passes a test, unless ctx ends.

@@ -40,3 +40,17 @@ func TestTimerSlackReachesAThreadThatTakesNoSignal(t *testing.T) {
 		t.Errorf("the thread has a slack of %v", got)
 	}
 }
+
+func TestASpareProcessorIsGivenBackAndNeverOverridesTheUser(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	runtime.SetDefaultGOMAXPROCS()
+	usual := runtime.GOMAXPROCS(0)
+	for setting, spare := range map[string]int{"": 1, "8": 0} {
+		t.Setenv("GOMAXPROCS", setting)
+		withdraw := lendProcessor()
+		busy := runtime.GOMAXPROCS(0)
+		if withdraw(); busy != usual+spare || runtime.GOMAXPROCS(0) != usual {
+			t.Errorf("with GOMAXPROCS=%q there were %d processors, then %d, then %d", setting, usual, busy, runtime.GOMAXPROCS(0))
+		}
+	}
+}
