@@ -62,8 +62,8 @@ func (e *Engine) Inspect(ctx context.Context, id string) (engine.Container, erro
 	case s.Running:
 		c.State = engine.Running
 	case !c.StartedAt.IsZero():
-		c.State, c.ExitCode, c.OOMKilled = engine.Exited, int32(s.ExitCode), s.OOMKilled
-		c.FinishedAt = parseTime(s.FinishedAt)
+		c.State, c.ExitCode, c.FinishedAt = engine.Exited, int32(s.ExitCode), parseTime(s.FinishedAt)
+		c.OOMKilled = !c.IsSandbox() && e.ranOutOfMemory(got.ID, s)
 	case s.Error != "":
 		c.State, c.ExitCode, c.StartError = engine.Exited, startErrorCode, s.Error
 		c.StartedAt, c.FinishedAt = parseTime(got.Created), parseTime(got.Created)

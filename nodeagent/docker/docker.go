@@ -56,6 +56,8 @@ type Engine struct {
 	limits hostLimits
 	turns  turns
 
+	kernelLog func() []byte
+
 	sandboxMu      sync.Mutex
 	sandboxImageID string
 }
@@ -68,7 +70,7 @@ func Connect(ctx context.Context, opts Options) (*Engine, error) {
 	if opts.LogFiles == 0 {
 		opts.LogFiles = 5
 	}
-	e := &Engine{opts: opts, limits: readHostLimits(), turns: newTurns(turnsPerCore * max(runtime.NumCPU(), 2))}
+	e := &Engine{opts: opts, limits: readHostLimits(), turns: newTurns(turnsPerCore * max(runtime.NumCPU(), 2)), kernelLog: readKernelLog}
 	if err := e.dial(ctx); err != nil {
 		return nil, err
 	}

@@ -144,6 +144,8 @@ func (w *worker) learn(ctx context.Context, c engine.Container) {
 	}
 	before := *i
 	i.Container = c
+	// The engine may have known this only from a log that has since moved on.
+	i.OOMKilled = c.OOMKilled || before.OOMKilled && i.exited()
 	if c.IsSandbox() {
 		i.Restarted = c.ID == w.record.ID && c.PID != w.record.PID
 		return

@@ -64,6 +64,20 @@ func TestTokenThatFallsDueDuringAPassIsNotForgotten(t *testing.T) {
 	}
 }
 
+func TestAReportedLackOfMemoryOutlastsTheEnginesKnowledgeOfIt(t *testing.T) {
+	pod, ended := podOf("containers: [{name: app}]"), up("app", 0, exit(137))
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", State: corev1.ContainerState{
+		Terminated: &corev1.ContainerStateTerminated{ContainerID: idScheme + ended.ID, ExitCode: 137, Reason: reasonOOMKilled},
+	}}}
+	m := &Manager{Config: Config{Dir: t.TempDir(), Clock: clock.RealClock{}, Objects: &refs.Cache{}}}
+	w := m.newWorker(t.Context(), pod)
+	w.Pod = pod
+	w.learn(t.Context(), ended.Container)
+	if got := terminated(w.instances[ended.ID]).Reason; got != reasonOOMKilled {
+		t.Errorf("after the agent's restart the reason is %s", got)
+	}
+}
+
 func TestStepsOfAStartWaitForItsEndButOrdersDoNot(t *testing.T) {
 	end := func(j *job, err error) { j.err = err; close(j.done) }
 	for name, test := range map[string]struct {

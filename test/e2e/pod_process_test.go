@@ -169,7 +169,7 @@ containers:
 - {name: a-message, args: [echo -n bye > /tmp/end], terminationMessagePath: /tmp/end, securityContext: {runAsUser: 1000}}
 - {name: b-fallback, args: [echo -n broken; exit 3], terminationMessagePolicy: FallbackToLogsOnError}
 - {name: c-missing, image: "busybox:lab", command: [/none]}
-- {name: d-memory, args: ['sleep 1; exec dd if=/dev/zero of=/dev/null bs=200M'], resources: {limits: {memory: 48Mi}}}`)
+- {name: d-memory, args: ['exec dd if=/dev/zero of=/dev/null bs=200M'], resources: {limits: {memory: 48Mi}}}`)
 	pod := p.finished("p")
 	for n, want := range []string{"0 Completed bye", "3 Error broken", "128 StartError", "137 OOMKilled"} {
 		end := pod.Status.ContainerStatuses[n].State.Terminated

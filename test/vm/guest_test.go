@@ -76,25 +76,36 @@ func limitsUnderEachDriver(h *host, version string) {
 			}
 			h.equal("Docker's cgroups", h.sh(ask), want)
 			limits(h, driver, version)
+			lackOfMemory(h, driver+"-greedy")
 		})
 	}
+}
+
+// lackOfMemory has several containers die as they start, since Docker misses the cause only now and then.
+func lackOfMemory(h *host, pod string) {
+	spec := "restartPolicy: Never\ncontainers:"
+	for n := range 8 {
+		spec += fmt.Sprintf("\n- {name: c%d, args: ['exec dd if=/dev/zero of=/dev/null bs=200M count=1'], resources: {limits: {memory: 16Mi}}}", n)
+	}
+	h.create(pod, spec)
+	ids := ""
+	for _, s := range h.ended(pod).Status.ContainerStatuses {
+		h.equal("the end of "+s.Name, s.State.Terminated.Reason, "OOMKilled")
+		ids += " " + strings.TrimPrefix(s.ContainerID, "docker://")
+	}
+	h.Log("Docker's own verdicts:", strings.Fields(h.sh(`docker inspect --format '{{.State.OOMKilled}}'`+ids)))
+	h.must(h.client.CoreV1().Pods(metav1.NamespaceDefault).Delete(h.Context(), pod, metav1.DeleteOptions{}))
 }
 
 // limits has its busy container sync, since cgroup v1 charges nobody for writes that the kernel makes later.
 func limits(h *host, pod, version string) {
 	h.create(pod, `
-restartPolicy: Never
 containers:
-- {name: greedy, args: ['exec dd if=/dev/zero of=/dev/null bs=200M count=1'], resources: {limits: {memory: 64Mi}}}
 - {name: busy, args: ['dd if=/dev/zero of=/file bs=64k count=16 conv=fsync; while :; do :; done'], resources: {limits: {cpu: 300m, memory: 64Mi}}}`)
 	defer func() {
 		h.must(h.client.CoreV1().Pods(metav1.NamespaceDefault).Delete(h.Context(), pod, metav1.DeleteOptions{}))
 	}()
-	statuses := h.await(pod, "has lost its greedy container", func(pod *corev1.Pod) bool {
-		s := pod.Status.ContainerStatuses
-		return len(s) == 2 && s[0].State.Running != nil && s[1].State.Terminated != nil
-	}).Status.ContainerStatuses
-	h.equal("the greedy container's end", statuses[1].State.Terminated.Reason, "OOMKilled")
+	statuses := h.await(pod, "runs", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }).Status.ContainerStatuses
 	h.equal("the kernel's limits", h.sh(`docker exec `+strings.TrimPrefix(statuses[0].ContainerID, "docker://")+` sh -c 'cd /sys/fs/cgroup
 		echo $(cat cpu.max memory.max cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us memory/memory.limit_in_bytes 2>/dev/null)'`), "30000 100000 67108864")
 
