@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"strings"
 	"time"
 )
 
@@ -31,6 +32,14 @@ func paceCollector(ctx context.Context) {
 			percent = wanted
 			debug.SetGCPercent(percent)
 		}
+	}
+}
+
+// stopHeapProfile ends the sampling of allocations, unless the user has asked for it in GODEBUG. Go keeps every
+// call stack that it has sampled for good, which came to 6 MiB in a busy hour.
+func stopHeapProfile() {
+	if !strings.Contains(os.Getenv("GODEBUG"), "memprofilerate=") {
+		runtime.MemProfileRate = 0
 	}
 }
 

@@ -40,6 +40,7 @@ func daemon(cmd *cobra.Command, bind bindFunc, run func(ctx context.Context, c c
 	cmd.Flags().StringVar(&file, "config", "", "YAML `file` that sets any of these flags, by their names in camel case")
 	bind(cmd.Flags(), &c)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		stopHeapProfile()
 		if file != "" {
 			if c, err = withFile(file, bind, cmd.Flags()); err != nil {
 				return err
