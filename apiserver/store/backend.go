@@ -80,7 +80,7 @@ func (b *Backend) Custom() generic.RESTOptionsGetter {
 	return optionsGetter{backend: b, root: customRoot, codec: unstructured.UnstructuredJSONScheme}
 }
 
-// Key is where etcd holds a cluster-scoped, built-in object.
+// Key is where etcd holds a cluster-scoped, built-in object. For other built-in resources, it is the folder of a namespace.
 func Key(resource schema.GroupResource, name string) string {
 	return path.Join(builtInRoot, resourcePrefix(resource), name)
 }
