@@ -21,7 +21,7 @@ ACCEL ?= tcg
 FAULTS ?= 200
 SEED ?= 1
 
-.PHONY: help build wherry run test test-unit test-e2e test-soak test-vm chaos release generate verify lint tools bench bench-scale bench-churn compat
+.PHONY: help build wherry run test test-unit test-e2e test-soak test-vm chaos release generate verify lint tools bench bench-idle bench-scale bench-churn compat
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 13
@@ -66,6 +66,10 @@ release: ## Build static binaries, .deb and .rpm packages, and checksums in bin/
 bench: wherry ## Measure Wherry and upstream Kubernetes side by side, and draw docs/performance.svg. Takes 20 minutes.
 	hack/install lab clients upstream
 	go run -exec hack/as-root ./test/bench compare
+
+bench-idle: wherry ## Measure both systems over a quarter of an hour of doing nothing.
+	hack/install lab upstream
+	go run -exec hack/as-root ./test/bench idle
 
 bench-scale: wherry ## Measure 500 simulated nodes and 2,000 Services, and a tenth of each. Takes about 35 minutes.
 	hack/install lab upstream

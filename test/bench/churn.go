@@ -41,7 +41,7 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 		if err != nil {
 			return rounds, err
 		}
-		fmt.Println("| Rounds | Rest | Goroutines | Live heap | Gaps in the heap | Stacks | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|---|")
+		fmt.Println("| Rounds | Rest | Goroutines | Live heap | Gaps | Garbage | Stacks | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|---|---|")
 		for _, stretch := range []time.Duration{firstUse, length / 4, length - length/4} {
 			for end := time.Now().Add(stretch); time.Now().Before(end); rounds++ {
 				next := time.Now().Add(churnRound)
@@ -97,18 +97,15 @@ func (f *fleet) reportRemains(ctx context.Context, s system, since time.Time, ro
 	if err != nil {
 		return err
 	}
-	// This collects the heap.
-	if _, err := f.client.Discovery().RESTClient().Get().AbsPath("/debug/pprof/heap").Param("gc", "1").DoRaw(ctx); err != nil {
-		return err
-	}
 	metrics, err := f.client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("| %d | %.0f min | %.0f | %.1f MiB | %.1f MiB | %.1f MiB | %d MiB | %d MiB |\n", rounds, time.Since(since).Minutes(), numberAfter(metrics, "go_goroutines "),
-		numberAfter(metrics, "go_gc_heap_live_bytes ")/mib, numberAfter(metrics, "go_memory_classes_heap_unused_bytes ")/mib,
-		numberAfter(metrics, "go_memory_classes_heap_stacks_bytes ")/mib, memory.anonymous/mib, memory.total/mib)
-	return os.WriteFile(fmt.Sprintf("bin/churn-%d.metrics", rounds), metrics, 0o600)
+	class := func(name string) float64 { return numberAfter(metrics, "go_memory_classes_heap_"+name+"_bytes ") / mib }
+	live, minutes := numberAfter(metrics, "go_gc_heap_live_bytes ")/mib, time.Since(since).Minutes()
+	fmt.Printf("| %d | %.0f min | %.0f | %.1f MiB | %.1f MiB | %.1f MiB | %.1f MiB | %d MiB | %d MiB |\n", rounds, minutes, numberAfter(metrics, "go_goroutines "),
+		live, class("unused"), class("objects")-live+class("free"), class("stacks"), memory.anonymous/mib, memory.total/mib)
+	return os.WriteFile(fmt.Sprintf("bin/churn-%d-rounds-%.0f-min.metrics", rounds, minutes), metrics, 0o600)
 }
 
 // churn is one round, in which every name is new. A node joins. A namespace gets two Deployments with Services, one of them

@@ -100,7 +100,7 @@ func run(ctx context.Context, built string, names []string, length time.Duration
 		return fmt.Errorf("%w: %s", err, output)
 	}
 	reports := map[string]func(context.Context, string) error{
-		"compare": compare, "scale": reportScale, "binding": reportBinding, "endpoints": reportEndpoints,
+		"compare": compare, "idle": reportLongIdle, "scale": reportScale, "binding": reportBinding, "endpoints": reportEndpoints,
 		"churn": func(ctx context.Context, binary string) error { return reportChurn(ctx, binary, length) },
 	}
 	if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return reports[name] == nil }) {
@@ -133,10 +133,13 @@ func compare(ctx context.Context, binary string) error {
 		return fmt.Errorf("measuring Wherry's memory after use, and its agent's: %w", err)
 	}
 	ours.agent = f.agent
-	writeTable(os.Stdout, rows(theirs, ours))
-	fmt.Printf("\nAfter use, idle memory settles at %d MiB, %.2f× the fresh figure.\n", f.used.total/mib, float64(f.used.total)/float64(ours.idle.total))
+	writeTable(os.Stdout, rows(allGoals, theirs, ours))
+	fmt.Printf("\nAfter use, idle memory settles at %d MiB, %.2f× the fresh figure, and its anonymous part at %d MiB, %.2f×.\n",
+		f.used.total/mib, float64(f.used.total)/float64(ours.idle.total), f.used.anonymous/mib, float64(f.used.anonymous)/float64(ours.idle.anonymous))
+	fmt.Printf("The anonymous part is %d MiB against %d for the agent alone, and %d against %d with 60 pods.\n",
+		ours.agent.anonymous/mib, theirs.agent.anonymous/mib, ours.loaded.anonymous/mib, theirs.loaded.anonymous/mib)
 	var chart bytes.Buffer
-	writeChart(&chart, rows(theirs, ours))
+	writeChart(&chart, rows(allGoals, theirs, ours))
 	return os.WriteFile(chartFile, chart.Bytes(), 0o644)
 }
 

@@ -45,18 +45,15 @@ func measureAlone(ctx context.Context, host *lab.Host, system system) (f figures
 	if err := sleep(ctx, idleAfter-time.Since(began)); err != nil {
 		return f, err
 	}
-	idle, err := surveyOver(ctx, host, system.programs, idleWindow)
-	if err != nil {
+	if err := f.measureIdle(ctx, host, system, idleWindow); err != nil {
 		return f, err
 	}
-	if f.idle = idle.memory; system.nodePrograms != nil {
+	if system.nodePrograms != nil {
 		node, err := survey(host, system.nodePrograms)
 		if f.agent = node.memory; err != nil {
 			return f, err
 		}
 	}
-	f.idleCPU = idle.cpu.Seconds() / idleWindow.Seconds()
-	f.idleWrites = float64(idle.written) * float64(24*time.Hour/idleWindow)
 
 	if err := podTrial.run(ctx, turn{s, &f.podReady}); err != nil {
 		return f, err

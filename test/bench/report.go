@@ -4,34 +4,47 @@ import (
 	"fmt"
 	"html"
 	"io"
+	"slices"
 )
 
 const mib = 1 << 20
 
-// A row is one figure of both systems. Less is better, and budget is the ratio that Wherry is meant to reach.
-type row struct {
+// A goal is a figure of which less is better, and the ratio to upstream's that Wherry is meant to reach.
+type goal struct {
 	name, format string
 	budget       float64
+	figure       func(figures) float64
+}
+
+var idleGoals = []goal{
+	{"Idle memory, PSS", "%.0f MiB", 5, func(f figures) float64 { return float64(f.idle.total) / mib }},
+	{"Of that, anonymous memory", "%.0f MiB", 6, func(f figures) float64 { return float64(f.idle.anonymous) / mib }},
+	{"Idle CPU", "%.2f%% of a core", 10, func(f figures) float64 { return 100 * f.idleCPU }},
+	{"Idle disk writes", "%.0f MiB a day", 100, func(f figures) float64 { return f.idleWrites / mib }},
+}
+
+var allGoals = slices.Concat([]goal{
+	{"Empty data folder to first pod Ready", "%.2f s", 8, func(f figures) float64 { return f.firstPod.Seconds() }},
+}, idleGoals, []goal{
+	{"Idle agent alone, against kubelet and kube-proxy", "%.0f MiB", 2, func(f figures) float64 { return float64(f.agent.total) / mib }},
+	{podTrial.label("Pod created to Ready"), "%.2f s", 1.8, func(f figures) float64 { return f.podReady.Seconds() }},
+	{deploymentTrial.label("Deployment of 50 created to all Ready"), "%.1f s", 1.4, func(f figures) float64 { return f.deployment.Seconds() }},
+	{"Memory with 60 pods, engine included", "%.0f MiB", 1.5, func(f figures) float64 { return float64(f.loaded.total) / mib }},
+	{serviceTrial.label("Service created to first connection"), "%.3f s", 10, func(f figures) float64 { return f.service.Seconds() }},
+	{writeTrial.label("2,000 ConfigMap writes, 8 clients"), "%.2f s", 1.5, func(f figures) float64 { return f.writes.Seconds() }},
+})
+
+// A row is what both systems made of a goal.
+type row struct {
+	goal
 	theirs, ours float64
 }
 
-func rows(theirs, ours figures) []row {
-	of := func(name, format string, budget float64, figure func(figures) float64) row {
-		return row{name, format, budget, figure(theirs), figure(ours)}
+func rows(goals []goal, theirs, ours figures) (rows []row) {
+	for _, g := range goals {
+		rows = append(rows, row{g, g.figure(theirs), g.figure(ours)})
 	}
-	return []row{
-		of("Empty data folder to first pod Ready", "%.2f s", 8, func(f figures) float64 { return f.firstPod.Seconds() }),
-		of("Idle memory, PSS, without the container engine", "%.0f MiB", 5, func(f figures) float64 { return float64(f.idle.total) / mib }),
-		of("Of that, anonymous memory", "%.0f MiB", 6, func(f figures) float64 { return float64(f.idle.anonymous) / mib }),
-		of("Idle agent alone, against kubelet and kube-proxy", "%.0f MiB", 2, func(f figures) float64 { return float64(f.agent.total) / mib }),
-		of("Idle CPU", "%.2f%% of a core", 10, func(f figures) float64 { return 100 * f.idleCPU }),
-		of("Idle disk writes", "%.0f MiB a day", 100, func(f figures) float64 { return f.idleWrites / mib }),
-		of(podTrial.label("Pod created to Ready"), "%.2f s", 1.8, func(f figures) float64 { return f.podReady.Seconds() }),
-		of(deploymentTrial.label("Deployment of 50 created to all Ready"), "%.1f s", 1.4, func(f figures) float64 { return f.deployment.Seconds() }),
-		of("Memory with 60 pods, engine included", "%.0f MiB", 1.5, func(f figures) float64 { return float64(f.loaded.total) / mib }),
-		of(serviceTrial.label("Service created to first connection"), "%.3f s", 10, func(f figures) float64 { return f.service.Seconds() }),
-		of(writeTrial.label("2,000 ConfigMap writes, 8 clients"), "%.2f s", 1.5, func(f figures) float64 { return f.writes.Seconds() }),
-	}
+	return rows
 }
 
 func (t trial) label(what string) string { return fmt.Sprintf("%s, median of %d", what, t.rounds) }
