@@ -85,7 +85,7 @@ func limitsUnderEachDriver(h *host, version string) {
 func lackOfMemory(h *host, pod string) {
 	spec := "restartPolicy: Never\ncontainers:"
 	for n := range 8 {
-		spec += fmt.Sprintf("\n- {name: c%d, args: ['exec dd if=/dev/zero of=/dev/null bs=200M count=1'], resources: {limits: {memory: 16Mi}}}", n)
+		spec += fmt.Sprintf("\n- {name: c%d, args: ['exec dd if=/dev/zero of=/dev/null bs=200M count=1'], resources: {limits: {memory: 64Mi}}}", n)
 	}
 	h.create(pod, spec)
 	ids := ""
