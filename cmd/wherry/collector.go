@@ -8,6 +8,8 @@ import (
 	"runtime/metrics"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // paceCollector sets how far the heap may grow between collections, unless the user has with GOGC.
@@ -41,6 +43,11 @@ func stopHeapProfile() {
 	if !strings.Contains(os.Getenv("GODEBUG"), "memprofilerate=") {
 		runtime.MemProfileRate = 0
 	}
+}
+
+// refuseHugePages matters where the kernel uses them unasked, as on Debian. It would fill in again what the heap gives back.
+func refuseHugePages() {
+	_ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0) // A refusal costs only memory.
 }
 
 // nextCollection is closed once a collection has found an object that nothing refers to. One that holds a pointer shares no block with others.

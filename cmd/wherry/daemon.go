@@ -41,6 +41,7 @@ func daemon(cmd *cobra.Command, bind bindFunc, run func(ctx context.Context, c c
 	bind(cmd.Flags(), &c)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		stopHeapProfile()
+		refuseHugePages()
 		if file != "" {
 			if c, err = withFile(file, bind, cmd.Flags()); err != nil {
 				return err

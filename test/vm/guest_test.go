@@ -164,6 +164,7 @@ func service(h *host) {
 		h.Error("the old version still runs after an upgrade")
 	}
 	h.awaitStarts(1)
+	h.equal("huge pages", h.sh("grep THP_enabled /proc/$("+process+")/status"), "THP_enabled:\t0")
 	node, err := h.client.CoreV1().Nodes().Get(h.Context(), "guest", metav1.GetOptions{})
 	h.must(err)
 	h.equal("the label from the config file", node.Labels["from"]+h.sh("grep -c from: /etc/wherry/config.yaml"), "file1")
