@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"wherry.dev/wherry/apiserver"
+	"wherry.dev/wherry/internal/cluster"
 )
 
 func TestTwoServersOnOneStoreNeverGiveAnAddressTwice(t *testing.T) {
@@ -78,8 +79,8 @@ func TestADeposedLeaderWritesNothing(t *testing.T) {
 	_, updateErr := leader.ConfigMaps("default").Update(ctx, made, metav1.UpdateOptions{})
 	_, createErr := leader.Services("default").Create(ctx, service("b"), metav1.CreateOptions{})
 	for verb, err := range map[string]error{"update": updateErr, "create": createErr, "delete": leader.Services("default").Delete(ctx, "a", metav1.DeleteOptions{})} {
-		if !apierrors.IsForbidden(err) {
-			t.Errorf("%s: got %v, want a refusal", verb, err)
+		if !apierrors.IsForbidden(err) || !apierrors.HasStatusCause(err, cluster.TermEndedCause) {
+			t.Errorf("%s: got %v, want a refusal that names the term's end", verb, err)
 		}
 	}
 	stored, err := admin.CoreV1().ConfigMaps("default").Get(ctx, "a", metav1.GetOptions{})

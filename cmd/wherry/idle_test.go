@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -53,4 +54,31 @@ func TestASpareProcessorIsGivenBackAndNeverOverridesTheUser(t *testing.T) {
 			t.Errorf("with GOMAXPROCS=%q there were %d processors, then %d, then %d", setting, usual, busy, runtime.GOMAXPROCS(0))
 		}
 	}
+}
+
+func TestMemoryIsGivenBackAfterWorkAndNowAndThenAtRest(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	synctest.Test(t, func(t *testing.T) {
+		go restWhenIdle(t.Context())
+		for _, stretch := range []struct {
+			name                 string
+			seconds, bytesInEach int
+			least, most          uint32
+		}{
+			{"work", 60, 2 << 20, 0, 0},
+			{"the quiet after it", 30, 0, 1, 1},
+			{"a long rest with heartbeats", 600, 64 << 10, 2, 3},
+		} {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			for range stretch.seconds {
+				runtime.KeepAlive(make([]byte, stretch.bytesInEach))
+				time.Sleep(time.Second)
+			}
+			runtime.ReadMemStats(&after)
+			if times := after.NumForcedGC - before.NumForcedGC; times < stretch.least || times > stretch.most {
+				t.Errorf("during %s, memory was given back %d times", stretch.name, times)
+			}
+		}
+	})
 }
