@@ -41,7 +41,7 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 		if err != nil {
 			return rounds, err
 		}
-		fmt.Println("| Rounds | Rest | Goroutines | Live heap | Gaps | Garbage | Stacks | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|---|---|")
+		fmt.Println("| Rounds | Rest | Goroutines | Live heap | Gaps | Garbage and free pages | Stacks | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|---|---|")
 		for _, stretch := range []time.Duration{firstUse, length / 4, length - length/4} {
 			for end := time.Now().Add(stretch); time.Now().Before(end); rounds++ {
 				next := time.Now().Add(churnRound)

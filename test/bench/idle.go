@@ -14,6 +14,7 @@ import (
 const longIdle = 15 * time.Minute
 
 // reportLongIdle leaves both systems alone over the same stretch of time, each with one pod.
+// They share the cores, so its figures are less exact than those of the idle minute.
 func reportLongIdle(ctx context.Context, binary string) error {
 	var ours, theirs figures
 	both, ctx := errgroup.WithContext(ctx)

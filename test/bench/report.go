@@ -17,7 +17,7 @@ type goal struct {
 }
 
 var idleGoals = []goal{
-	{"Idle memory, PSS", "%.0f MiB", 5, func(f figures) float64 { return float64(f.idle.total) / mib }},
+	{"Idle memory, PSS, without the container engine", "%.0f MiB", 5, func(f figures) float64 { return float64(f.idle.total) / mib }},
 	{"Of that, anonymous memory", "%.0f MiB", 6, func(f figures) float64 { return float64(f.idle.anonymous) / mib }},
 	{"Idle CPU", "%.2f%% of a core", 10, func(f figures) float64 { return 100 * f.idleCPU }},
 	{"Idle disk writes", "%.0f MiB a day", 100, func(f figures) float64 { return f.idleWrites / mib }},
