@@ -87,7 +87,7 @@ func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
 	}
 	// The library's own manager would add only a client that uses its global logger, which is not ours to set.
 	m.cache, err = cache.New(config, cache.Options{
-		HTTPClient: httpClient, Mapper: m.Kinds.Mapper, SyncPeriod: new(time.Duration(0)), DefaultTransform: slim,
+		HTTPClient: httpClient, Mapper: m.Kinds.Mapper, SyncPeriod: new(time.Duration(0)), DefaultTransform: newSlimmer().slim,
 		NewInformer: func(lw toolscache.ListerWatcher, obj runtime.Object, _ time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 			indexers[byOwner] = ownerKeys
 			return loggingInformer{toolscache.NewSharedIndexInformer(lw, obj, 0, indexers), m.log}

@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -254,16 +253,4 @@ func metadataOf(kind schema.GroupVersionKind) *metav1.PartialObjectMetadata {
 	obj := &metav1.PartialObjectMetadata{}
 	obj.SetGroupVersionKind(kind)
 	return obj
-}
-
-// slim drops what no controller reads. An update without managed fields leaves the stored ones alone.
-func slim(item any) (any, error) {
-	if obj, ok := item.(metav1.Object); ok && obj.GetManagedFields() != nil {
-		obj.SetManagedFields(nil)
-	}
-	// This annotation repeats the whole object, a Secret's data included.
-	if obj, ok := item.(*metav1.PartialObjectMetadata); ok && metav1.HasAnnotation(obj.ObjectMeta, corev1.LastAppliedConfigAnnotation) {
-		delete(obj.Annotations, corev1.LastAppliedConfigAnnotation)
-	}
-	return item, nil
 }
