@@ -44,6 +44,8 @@ type scheduler struct {
 	mu sync.Mutex
 	// models carries the nodes on which nothing has changed from one pass to the next.
 	models map[string]*node
+	// parsed does so for the pods on nodes, since a change to one pod would have all its neighbours parsed again.
+	parsed map[*corev1.Pod]*pod
 }
 
 // Add adds the scheduler.
@@ -54,9 +56,9 @@ func Add(m *control.Manager) {
 		claims: control.Cache[*corev1.PersistentVolumeClaim](m), volumes: control.Cache[*corev1.PersistentVolume](m),
 		classes: control.Cache[*storagev1.StorageClass](m), budgets: control.Cache[*policyv1.PodDisruptionBudget](m),
 	}
-	s.onNode, s.models = pods.ByNode(s.pods), map[string]*node{}
-	s.pods.OnEither(func(p *corev1.Pod) { s.forget(p.Spec.NodeName) })
-	s.nodes.OnEither(func(n *corev1.Node) { s.forget(n.Name) })
+	s.onNode, s.models, s.parsed = pods.ByNode(s.pods), map[string]*node{}, map[*corev1.Pod]*pod{}
+	s.pods.OnEither(func(p *corev1.Pod) { s.forget(p.Spec.NodeName, p) })
+	s.nodes.OnEither(func(n *corev1.Node) { s.forget(n.Name, nil) })
 	c := control.New(m, "scheduler", 1, s.pass)
 	wakeOn(c, s.pods, podChanged)
 	wakeOn(c, s.nodes, func(old, now *corev1.Node) bool {
@@ -94,7 +96,7 @@ func (s *scheduler) pass(ctx context.Context, _ struct{}) (time.Duration, error)
 		return 0, nil
 	}
 	return 0, control.Each(decide(s.observe(waiting)), func(d decision) error {
-		s.forget(cmp.Or(d.Node, d.Nominated))
+		s.forget(cmp.Or(d.Node, d.Nominated), nil)
 		return client.IgnoreNotFound(s.apply(ctx, d))
 	})
 }
@@ -109,17 +111,25 @@ func (s *scheduler) observe(waiting []*corev1.Pod) observed {
 	defer s.mu.Unlock()
 	for _, n := range s.nodes.All() {
 		if s.models[n.Name] == nil {
-			s.models[n.Name] = newNode(n, s.onNode(n.Name))
+			s.models[n.Name] = newNode(n, s.onNode(n.Name), s.parseOnce)
 		}
 		seen.Nodes = append(seen.Nodes, s.models[n.Name])
 	}
 	return seen
 }
 
-func (s *scheduler) forget(node string) {
+func (s *scheduler) parseOnce(p *corev1.Pod) *pod {
+	if s.parsed[p] == nil {
+		s.parsed[p] = parse(p)
+	}
+	return s.parsed[p]
+}
+
+func (s *scheduler) forget(node string, p *corev1.Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.models, node)
+	delete(s.parsed, p)
 }
 
 func (s *scheduler) apply(ctx context.Context, d decision) error {

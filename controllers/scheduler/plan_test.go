@@ -41,7 +41,7 @@ func observe(all []*corev1.Pod, nodes ...*corev1.Node) observed {
 	}
 	seen := observed{Waiting: pods.Filter(on(""), isWaiting)}
 	for _, n := range nodes {
-		seen.Nodes = append(seen.Nodes, newNode(n, on(n.Name)))
+		seen.Nodes = append(seen.Nodes, newNode(n, on(n.Name), parse))
 	}
 	return seen
 }

@@ -55,7 +55,7 @@ type node struct {
 	withAffinity int
 }
 
-func newNode(object *corev1.Node, bound []*corev1.Pod) *node {
+func newNode(object *corev1.Node, bound []*corev1.Pod, parse func(*corev1.Pod) *pod) *node {
 	n := &node{Node: object, allocatable: amountsOf(object.Status.Allocatable), zone: object.Labels[corev1.LabelTopologyZone], owned: map[types.UID]int{}}
 	for _, p := range bound {
 		if !podinfo.Ended(p) {
