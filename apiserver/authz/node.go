@@ -118,21 +118,31 @@ func (n *Nodes) allows(ctx context.Context, a authorizer.Attributes) (bool, erro
 }
 
 func (n *Nodes) uses(ctx context.Context, node, resource, namespace, name string) (bool, error) {
+	if resource == "pods" {
+		return n.runs(ctx, node, namespace, name)
+	}
 	key := useKey(node, resource, namespace, name)
 	if users, err := n.pods.IndexKeys(byUse, key); len(users) > 0 || err != nil || namespace == "" {
 		return len(users) > 0, err
 	}
-	if resource == "pods" {
-		// That a pod is gone is no secret, and an agent needs to hear it rather than a refusal.
-		pod, err := registry.Get[*corev1.Pod](ctx, n.registry, namespace, name)
-		if apierrors.IsNotFound(err) {
-			return true, nil
-		}
-		return err == nil && pod.Spec.NodeName == node, err
-	}
 	// The agent may have heard of a pod before this server's informer has.
 	pods, err := registry.Select[*corev1.Pod](ctx, n.registry, namespace, fields.OneTermEqualSelector("spec.nodeName", node))
 	return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return slices.Contains(useKeys(pod), key) }), err
+}
+
+func (n *Nodes) runs(ctx context.Context, node, namespace, name string) (bool, error) {
+	if namespace == "" {
+		return false, nil
+	}
+	if cached, found, _ := n.pods.GetByKey(cache.NewObjectName(namespace, name).String()); found && cached.(*podUses).node == node {
+		return true, nil
+	}
+	// That a pod is gone is no secret, and an agent needs to hear it rather than a refusal.
+	pod, err := registry.Get[*corev1.Pod](ctx, n.registry, namespace, name)
+	if apierrors.IsNotFound(err) {
+		return true, nil
+	}
+	return err == nil && pod.Spec.NodeName == node, err
 }
 
 func (n *Nodes) usesVolume(ctx context.Context, node, name string) (bool, error) {

@@ -11,6 +11,7 @@ import (
 // podUses is all that the authorizer keeps of a pod.
 type podUses struct {
 	metav1.ObjectMeta
+	node string
 	keys []string
 }
 
@@ -21,7 +22,7 @@ func toUses(obj any) (any, error) {
 	}
 	return &podUses{
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion},
-		keys:       useKeys(pod),
+		node:       pod.Spec.NodeName, keys: useKeys(pod),
 	}, nil
 }
 
@@ -29,7 +30,7 @@ func useKey(node, resource, namespace, name string) string {
 	return node + "/" + resource + "/" + namespace + "/" + name
 }
 
-// useKeys names the objects that a pod's node needs in order to run it.
+// useKeys names the other objects that a pod's node needs in order to run it.
 func useKeys(pod *corev1.Pod) []string {
 	if pod.Spec.NodeName == "" {
 		return nil
@@ -38,7 +39,6 @@ func useKeys(pod *corev1.Pod) []string {
 	use := func(resource, name string) {
 		keys = append(keys, useKey(pod.Spec.NodeName, resource, pod.Namespace, name))
 	}
-	use("pods", pod.Name)
 	use("serviceaccounts", pod.Spec.ServiceAccountName)
 	for _, secret := range pod.Spec.ImagePullSecrets {
 		use("secrets", secret.Name)
