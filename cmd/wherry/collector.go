@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -12,29 +13,64 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const (
+	// The heap grows by this much of itself between collections. The second is Go's default.
+	leastGrowth, mostGrowth = 33, 100
+	// largestRoom keeps a large heap from doubling, at the price of more collections.
+	largestRoom = 192 << 20
+	// Each percent of growth is earned by bytesPerPercent of allocation, which is forgotten over workMemory.
+	// Between the two limits, that keeps the collector's share of a core the same.
+	bytesPerPercent = 1 << 20
+	workMemory      = time.Second
+	// startTime earns no room, since what is made then stays for good.
+	startTime = 3 * time.Second
+)
+
 // paceCollector sets how far the heap may grow between collections, unless the user has with GOGC.
+//
+// Room saves the collector's time, but is slow to come back: Go moves no object, so the few that last are left
+// scattered over all of it. The heap therefore stays tight, except while the work is heavy.
 func paceCollector(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	// What is made at the start stays for good. With more room, it would lie scattered among holes where the garbage was.
-	const start, startPercent = 3 * time.Second, 50
-	debug.SetGCPercent(startPercent)
-	percent, sample := startPercent, []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	starting, cancel := context.WithTimeout(ctx, start)
+	debug.SetGCPercent(leastGrowth)
+	starting, cancel := context.WithTimeout(ctx, startTime)
 	defer cancel()
+	var work workload
+	percent, samples := leastGrowth, []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	for next := starting.Done(); ; next = nextCollection() {
 		select {
 		case <-ctx.Done():
 			return
 		case <-next:
 		}
-		metrics.Read(sample)
-		if wanted := growthPercent(sample[0].Value.Uint64()); wanted != percent {
+		metrics.Read(samples)
+		work.note(time.Now(), samples[0].Value.Uint64())
+		// Setting it stops the world.
+		if wanted := work.growthPercent(samples[1].Value.Uint64()); wanted != percent {
 			percent = wanted
 			debug.SetGCPercent(percent)
 		}
 	}
+}
+
+// A workload follows how much the process has allocated lately.
+type workload struct {
+	at     time.Time
+	total  uint64
+	lately float64
+}
+
+// note takes what has been allocated since the last call to be spread evenly over that time. The first call counts none of it.
+func (w *workload) note(now time.Time, total uint64) {
+	age := float64(max(now.Sub(w.at), 1)) / float64(workMemory)
+	w.lately = w.lately*math.Exp(-age) - float64(total-w.total)*math.Expm1(-age)/age
+	w.at, w.total = now, total
+}
+
+func (w *workload) growthPercent(live uint64) int {
+	return int(max(leastGrowth, min(mostGrowth, uint64(w.lately)/bytesPerPercent, 100*largestRoom/max(live, 1))))
 }
 
 // stopHeapProfile ends the sampling of allocations, unless the user has asked for it in GODEBUG. Go keeps every
@@ -55,11 +91,4 @@ func nextCollection() <-chan struct{} {
 	done := make(chan struct{})
 	runtime.AddCleanup(new(*byte), func(done chan struct{}) { close(done) }, done)
 	return done
-}
-
-// growthPercent lets a small heap double, as Go does: with more room, what lasts is scattered over pages that cannot
-// be given back. A large heap gets less, and pays for it with more collections.
-func growthPercent(live uint64) int {
-	const room = 192 << 20
-	return int(min(100, max(100*room/max(live, 1), 33)))
 }

@@ -3,7 +3,58 @@ package main
 import (
 	"runtime"
 	"testing"
+	"time"
+
+	"pgregory.net/rapid"
 )
+
+const mib = 1 << 20
+
+// work allocates at a steady rate, and notes it at every step.
+func (w *workload) work(mibPerSecond float64, length, step time.Duration) {
+	for range length / step {
+		w.note(w.at.Add(step), w.total+uint64(mibPerSecond*mib*step.Seconds()))
+	}
+}
+
+func TestTheHeapGetsRoomOnlyWhileWorkIsHeavy(t *testing.T) {
+	var w workload
+	w.note(time.Now(), 10*mib)
+	for _, phase := range []struct {
+		name         string
+		mibPerSecond float64
+		length, step time.Duration
+		live         uint64
+		want         int
+	}{
+		{"the start", 0, 0, time.Second, 0, 33},
+		{"light work", 10, time.Minute, time.Second, 30 * mib, 33},
+		{"a short burst", 150, 200 * time.Millisecond, 100 * time.Millisecond, 30 * mib, 35},
+		{"moderate work", 60.5, time.Minute, time.Second, 30 * mib, 60},
+		{"heavy work", 150, 2 * time.Second, 100 * time.Millisecond, 30 * mib, 100},
+		{"heavy work on a large heap", 150, time.Minute, 3 * time.Second, 384 * mib, 50},
+		{"heavy work on a huge heap", 150, time.Minute, 3 * time.Second, 4096 * mib, 33},
+		{"rest", 0.1, time.Minute, time.Minute, 30 * mib, 33},
+	} {
+		w.work(phase.mibPerSecond, phase.length, phase.step)
+		if got := w.growthPercent(phase.live); got != phase.want {
+			t.Errorf("after %s the heap may grow by %d%%, want %d%%", phase.name, got, phase.want)
+		}
+	}
+}
+
+func TestRoomDoesNotDependOnHowOftenCollectionsCome(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		often, seldom := workload{at: time.Now()}, workload{at: time.Now()}
+		for _, rate := range rapid.SliceOf(rapid.Float64Range(0, 200)).Draw(t, "rates") {
+			often.work(rate, time.Second, 10*time.Millisecond)
+			seldom.work(rate, time.Second, time.Second)
+			if a, b := often.growthPercent(mib), seldom.growthPercent(mib); a > b+1 || b > a+1 {
+				t.Fatalf("the heap may grow by %d%% or by %d%%", a, b)
+			}
+		}
+	})
+}
 
 func TestTheHeapIsSampledOnlyOnRequest(t *testing.T) {
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
