@@ -23,10 +23,9 @@ var idleGoals = []goal{
 	{"Idle disk writes", "%.0f MiB a day", 100, func(f figures) float64 { return f.idleWrites / mib }},
 }
 
-var allGoals = slices.Concat([]goal{
-	{"Empty data folder to first pod Ready", "%.2f s", 8, func(f figures) float64 { return f.firstPod.Seconds() }},
-}, idleGoals, []goal{
+var allGoals = slices.Concat(idleGoals, []goal{
 	{"Idle agent alone, against kubelet and kube-proxy", "%.0f MiB", 2, func(f figures) float64 { return float64(f.agent.total) / mib }},
+	{"Empty data folder to first pod Ready", "%.2f s", 8, func(f figures) float64 { return f.firstPod.Seconds() }},
 	{podTrial.label("Pod created to Ready"), "%.2f s", 1.8, func(f figures) float64 { return f.podReady.Seconds() }},
 	{deploymentTrial.label("Deployment of 50 created to all Ready"), "%.1f s", 1.4, func(f figures) float64 { return f.deployment.Seconds() }},
 	{"Memory with 60 pods, engine included", "%.0f MiB", 1.5, func(f figures) float64 { return float64(f.loaded.total) / mib }},
