@@ -94,7 +94,7 @@ func lackOfMemory(h *host, pod string) {
 		ids += " " + strings.TrimPrefix(s.ContainerID, "docker://")
 	}
 	h.Log("Docker's own verdicts:", strings.Fields(h.sh(`docker inspect --format '{{.State.OOMKilled}}'`+ids)))
-	h.must(h.client.CoreV1().Pods(metav1.NamespaceDefault).Delete(h.Context(), pod, metav1.DeleteOptions{}))
+	h.remove(pod)
 }
 
 // limits has its busy container sync, since cgroup v1 charges nobody for writes that the kernel makes later.
@@ -102,9 +102,7 @@ func limits(h *host, pod, version string) {
 	h.create(pod, `
 containers:
 - {name: busy, args: ['dd if=/dev/zero of=/file bs=64k count=16 conv=fsync; while :; do :; done'], resources: {limits: {cpu: 300m, memory: 64Mi}}}`)
-	defer func() {
-		h.must(h.client.CoreV1().Pods(metav1.NamespaceDefault).Delete(h.Context(), pod, metav1.DeleteOptions{}))
-	}()
+	defer h.remove(pod)
 	statuses := h.await(pod, "runs", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }).Status.ContainerStatuses
 	h.equal("the kernel's limits", h.sh(`docker exec `+strings.TrimPrefix(statuses[0].ContainerID, "docker://")+` sh -c 'cd /sys/fs/cgroup
 		echo $(cat cpu.max memory.max cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us memory/memory.limit_in_bytes 2>/dev/null)'`), "30000 100000 67108864")

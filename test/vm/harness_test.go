@@ -158,6 +158,10 @@ func (h *host) await(name, what string, met func(*corev1.Pod) bool) (pod *corev1
 	return pod
 }
 
+func (h *host) remove(name string) {
+	h.must(h.client.CoreV1().Pods(metav1.NamespaceDefault).Delete(h.Context(), name, metav1.DeleteOptions{}))
+}
+
 func (h *host) ended(name string) *corev1.Pod { return h.await(name, "has ended", podinfo.Ended) }
 
 func (h *host) log(pod, container string) string {
