@@ -18,10 +18,8 @@ const (
 	leastGrowth, mostGrowth = 33, 100
 	// largestRoom keeps a large heap from doubling, at the price of more collections.
 	largestRoom = 192 << 20
-	// Each percent of growth is earned by bytesPerPercent of allocation, which is forgotten over workMemory.
-	// Between the two limits, that keeps the collector's share of a core the same.
-	bytesPerPercent = 1 << 20
-	workMemory      = time.Second
+	// workMemory is the time over which past work is forgotten.
+	workMemory = time.Second
 	// startTime earns no room, since what is made then stays for good.
 	startTime = 3 * time.Second
 )
@@ -38,39 +36,46 @@ func paceCollector(ctx context.Context) {
 	starting, cancel := context.WithTimeout(ctx, startTime)
 	defer cancel()
 	var work workload
-	percent, samples := leastGrowth, []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	percent, live := leastGrowth, []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	for next := starting.Done(); ; next = nextCollection() {
 		select {
 		case <-ctx.Done():
 			return
 		case <-next:
 		}
-		metrics.Read(samples)
-		work.note(time.Now(), samples[0].Value.Uint64())
+		metrics.Read(live)
+		work.note(time.Now(), cpuTime())
 		// Setting it stops the world.
-		if wanted := work.growthPercent(samples[1].Value.Uint64()); wanted != percent {
+		if wanted := work.growthPercent(live[0].Value.Uint64()); wanted != percent {
 			percent = wanted
 			debug.SetGCPercent(percent)
 		}
 	}
 }
 
-// A workload follows how much the process has allocated lately.
+// A workload follows how busy the process has been lately.
 type workload struct {
-	at     time.Time
-	total  uint64
-	lately float64
+	at    time.Time
+	cpu   time.Duration
+	cores float64
 }
 
-// note takes what has been allocated since the last call to be spread evenly over that time. The first call counts none of it.
-func (w *workload) note(now time.Time, total uint64) {
-	age := float64(max(now.Sub(w.at), 1)) / float64(workMemory)
-	w.lately = w.lately*math.Exp(-age) - float64(total-w.total)*math.Expm1(-age)/age
-	w.at, w.total = now, total
+// note takes the CPU time since the last call to be spread evenly. The first call counts none.
+func (w *workload) note(now time.Time, cpu time.Duration) {
+	elapsed := max(now.Sub(w.at), 1).Seconds()
+	kept := math.Exp(-elapsed / workMemory.Seconds())
+	w.at, w.cpu, w.cores = now, cpu, kept*w.cores+(1-kept)*(cpu-w.cpu).Seconds()/elapsed
 }
 
+// growthPercent follows the share of a core that is in use. Between its limits, the collector's own share stays the same.
 func (w *workload) growthPercent(live uint64) int {
-	return int(max(leastGrowth, min(mostGrowth, uint64(w.lately)/bytesPerPercent, 100*largestRoom/max(live, 1))))
+	return max(leastGrowth, min(mostGrowth, int(100*w.cores), int(100*largestRoom/max(live, 1))))
+}
+
+func cpuTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // Every kernel has this clock.
+	return time.Duration(used.Nano())
 }
 
 // stopHeapProfile ends the sampling of allocations, unless the user has asked for it in GODEBUG. Go keeps every

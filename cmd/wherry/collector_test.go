@@ -10,33 +10,33 @@ import (
 
 const mib = 1 << 20
 
-// work allocates at a steady rate, and notes it at every step.
-func (w *workload) work(mibPerSecond float64, length, step time.Duration) {
+// work keeps some cores busy, and notes that at every step.
+func (w *workload) work(cores float64, length, step time.Duration) {
 	for range length / step {
-		w.note(w.at.Add(step), w.total+uint64(mibPerSecond*mib*step.Seconds()))
+		w.note(w.at.Add(step), w.cpu+time.Duration(cores*float64(step)))
 	}
 }
 
 func TestTheHeapGetsRoomOnlyWhileWorkIsHeavy(t *testing.T) {
 	var w workload
-	w.note(time.Now(), 10*mib)
+	w.note(time.Now(), 3*time.Second)
 	for _, phase := range []struct {
 		name         string
-		mibPerSecond float64
+		cores        float64
 		length, step time.Duration
 		live         uint64
 		want         int
 	}{
 		{"the start", 0, 0, time.Second, 0, 33},
-		{"light work", 10, time.Minute, time.Second, 30 * mib, 33},
-		{"a short burst", 150, 200 * time.Millisecond, 100 * time.Millisecond, 30 * mib, 35},
-		{"moderate work", 60.5, time.Minute, time.Second, 30 * mib, 60},
-		{"heavy work", 150, 2 * time.Second, 100 * time.Millisecond, 30 * mib, 100},
-		{"heavy work on a large heap", 150, time.Minute, 3 * time.Second, 384 * mib, 50},
-		{"heavy work on a huge heap", 150, time.Minute, 3 * time.Second, 4096 * mib, 33},
-		{"rest", 0.1, time.Minute, time.Minute, 30 * mib, 33},
+		{"light work", 0.1, time.Minute, time.Second, 30 * mib, 33},
+		{"a short burst", 1.5, 200 * time.Millisecond, 100 * time.Millisecond, 30 * mib, 35},
+		{"modecores work", 0.605, time.Minute, time.Second, 30 * mib, 60},
+		{"heavy work", 1.5, 2 * time.Second, 100 * time.Millisecond, 30 * mib, 100},
+		{"heavy work on a large heap", 1.5, time.Minute, 3 * time.Second, 384 * mib, 50},
+		{"heavy work on a huge heap", 1.5, time.Minute, 3 * time.Second, 4096 * mib, 33},
+		{"rest", 0.01, time.Minute, time.Minute, 30 * mib, 33},
 	} {
-		w.work(phase.mibPerSecond, phase.length, phase.step)
+		w.work(phase.cores, phase.length, phase.step)
 		if got := w.growthPercent(phase.live); got != phase.want {
 			t.Errorf("after %s the heap may grow by %d%%, want %d%%", phase.name, got, phase.want)
 		}
@@ -46,9 +46,9 @@ func TestTheHeapGetsRoomOnlyWhileWorkIsHeavy(t *testing.T) {
 func TestRoomDoesNotDependOnHowOftenCollectionsCome(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		often, seldom := workload{at: time.Now()}, workload{at: time.Now()}
-		for _, rate := range rapid.SliceOf(rapid.Float64Range(0, 200)).Draw(t, "rates") {
-			often.work(rate, time.Second, 10*time.Millisecond)
-			seldom.work(rate, time.Second, time.Second)
+		for _, cores := range rapid.SliceOf(rapid.Float64Range(0, 2)).Draw(t, "cores") {
+			often.work(cores, time.Second, 10*time.Millisecond)
+			seldom.work(cores, time.Second, time.Second)
 			if a, b := often.growthPercent(mib), seldom.growthPercent(mib); a > b+1 || b > a+1 {
 				t.Fatalf("the heap may grow by %d%% or by %d%%", a, b)
 			}
@@ -57,12 +57,12 @@ func TestRoomDoesNotDependOnHowOftenCollectionsCome(t *testing.T) {
 }
 
 func TestTheHeapIsSampledOnlyOnRequest(t *testing.T) {
-	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
-	for setting, want := range map[string]int{"": 0, "gctrace=0": 0, "gctrace=0,memprofilerate=4096": 4096} {
+	defer func(cores int) { runtime.MemProfileRate = cores }(runtime.MemProfileRate)
+	for setting, want := range map[string]int{"": 0, "gctrace=0": 0, "gctrace=0,memprofilecores=4096": 4096} {
 		t.Setenv("GODEBUG", setting)
 		runtime.MemProfileRate = 4096
 		if stopHeapProfile(); runtime.MemProfileRate != want {
-			t.Errorf("with GODEBUG=%s the rate is %d", setting, runtime.MemProfileRate)
+			t.Errorf("with GODEBUG=%s the cores is %d", setting, runtime.MemProfileRate)
 		}
 	}
 }
