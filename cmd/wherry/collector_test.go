@@ -58,11 +58,11 @@ func TestRoomDoesNotDependOnHowOftenCollectionsCome(t *testing.T) {
 
 func TestTheHeapIsSampledOnlyOnRequest(t *testing.T) {
 	defer func(cores int) { runtime.MemProfileRate = cores }(runtime.MemProfileRate)
-	for setting, want := range map[string]int{"": 0, "gctrace=0": 0, "gctrace=0,memprofilecores=4096": 4096} {
+	for setting, want := range map[string]int{"": 0, "gctrace=0": 0, "gctrace=0,memprofilerate=4096": 4096} {
 		t.Setenv("GODEBUG", setting)
 		runtime.MemProfileRate = 4096
 		if stopHeapProfile(); runtime.MemProfileRate != want {
-			t.Errorf("with GODEBUG=%s the cores is %d", setting, runtime.MemProfileRate)
+			t.Errorf("with GODEBUG=%s the rate is %d", setting, runtime.MemProfileRate)
 		}
 	}
 }
