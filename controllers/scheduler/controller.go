@@ -19,6 +19,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -45,7 +46,7 @@ type scheduler struct {
 	// models carries the nodes on which nothing has changed from one pass to the next.
 	models map[string]*node
 	// parsed does so for the pods on nodes, since a change to one pod would have all its neighbours parsed again.
-	parsed map[*corev1.Pod]*pod
+	parsed map[types.UID]*pod
 }
 
 // Add adds the scheduler.
@@ -56,9 +57,9 @@ func Add(m *control.Manager) {
 		claims: control.Cache[*corev1.PersistentVolumeClaim](m), volumes: control.Cache[*corev1.PersistentVolume](m),
 		classes: control.Cache[*storagev1.StorageClass](m), budgets: control.Cache[*policyv1.PodDisruptionBudget](m),
 	}
-	s.onNode, s.models, s.parsed = pods.ByNode(s.pods), map[string]*node{}, map[*corev1.Pod]*pod{}
-	s.pods.OnEither(func(p *corev1.Pod) { s.forget(p.Spec.NodeName, p) })
-	s.nodes.OnEither(func(n *corev1.Node) { s.forget(n.Name, nil) })
+	s.onNode, s.models, s.parsed = pods.ByNode(s.pods), map[string]*node{}, map[types.UID]*pod{}
+	s.pods.OnEither(s.forgetPod)
+	s.nodes.OnEither(func(n *corev1.Node) { s.forget(n.Name) })
 	c := control.New(m, "scheduler", 1, s.pass)
 	wakeOn(c, s.pods, podChanged)
 	wakeOn(c, s.nodes, func(old, now *corev1.Node) bool {
@@ -96,7 +97,7 @@ func (s *scheduler) pass(ctx context.Context, _ struct{}) (time.Duration, error)
 		return 0, nil
 	}
 	return 0, control.Each(decide(s.observe(waiting)), func(d decision) error {
-		s.forget(cmp.Or(d.Node, d.Nominated), nil)
+		s.forget(cmp.Or(d.Node, d.Nominated))
 		return client.IgnoreNotFound(s.apply(ctx, d))
 	})
 }
@@ -119,17 +120,24 @@ func (s *scheduler) observe(waiting []*corev1.Pod) observed {
 }
 
 func (s *scheduler) parseOnce(p *corev1.Pod) *pod {
-	if s.parsed[p] == nil {
-		s.parsed[p] = parse(p)
+	if known := s.parsed[p.UID]; known == nil || known.Pod != p {
+		s.parsed[p.UID] = parse(p)
 	}
-	return s.parsed[p]
+	return s.parsed[p.UID]
 }
 
-func (s *scheduler) forget(node string, p *corev1.Pod) {
+func (s *scheduler) forget(node string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.models, node)
-	delete(s.parsed, p)
+}
+
+// forgetPod goes by UID, since a deletion comes with an object that was never in the cache.
+func (s *scheduler) forgetPod(p *corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.models, p.Spec.NodeName)
+	delete(s.parsed, p.UID)
 }
 
 func (s *scheduler) apply(ctx context.Context, d decision) error {
