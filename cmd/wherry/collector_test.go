@@ -30,7 +30,7 @@ func TestTheHeapGetsRoomOnlyWhileWorkIsHeavy(t *testing.T) {
 		{"the start", 0, 0, time.Second, 0, 33},
 		{"light work", 0.1, time.Minute, time.Second, 30 * mib, 33},
 		{"a short burst", 1.5, 200 * time.Millisecond, 100 * time.Millisecond, 30 * mib, 35},
-		{"modecores work", 0.605, time.Minute, time.Second, 30 * mib, 60},
+		{"moderate work", 0.605, time.Minute, time.Second, 30 * mib, 60},
 		{"heavy work", 1.5, 2 * time.Second, 100 * time.Millisecond, 30 * mib, 100},
 		{"heavy work on a large heap", 1.5, time.Minute, 3 * time.Second, 384 * mib, 50},
 		{"heavy work on a huge heap", 1.5, time.Minute, 3 * time.Second, 4096 * mib, 33},
@@ -57,7 +57,7 @@ func TestRoomDoesNotDependOnHowOftenCollectionsCome(t *testing.T) {
 }
 
 func TestTheHeapIsSampledOnlyOnRequest(t *testing.T) {
-	defer func(cores int) { runtime.MemProfileRate = cores }(runtime.MemProfileRate)
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
 	for setting, want := range map[string]int{"": 0, "gctrace=0": 0, "gctrace=0,memprofilerate=4096": 4096} {
 		t.Setenv("GODEBUG", setting)
 		runtime.MemProfileRate = 4096
