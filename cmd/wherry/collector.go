@@ -20,6 +20,8 @@ const (
 	largestRoom = 192 << 20
 	// workMemory is the time over which past work is forgotten.
 	workMemory = time.Second
+	// roomMemory is the same for room. Objects are scattered over it by then, so to take it back between bursts would save nothing.
+	roomMemory = time.Minute
 	// startTime earns no room, since what is made then stays for good.
 	startTime = 3 * time.Second
 )
@@ -55,9 +57,10 @@ func paceCollector(ctx context.Context) {
 
 // A workload follows how busy the process has been lately.
 type workload struct {
-	at    time.Time
-	cpu   time.Duration
-	cores float64
+	at  time.Time
+	cpu time.Duration
+	// earned is the highest that cores has lately been, up to one.
+	cores, earned float64
 }
 
 // note takes the CPU time since the last call to be spread evenly. The first call counts none.
@@ -65,11 +68,12 @@ func (w *workload) note(now time.Time, cpu time.Duration) {
 	elapsed := max(now.Sub(w.at), 1).Seconds()
 	kept := math.Exp(-elapsed / workMemory.Seconds())
 	w.at, w.cpu, w.cores = now, cpu, kept*w.cores+(1-kept)*(cpu-w.cpu).Seconds()/elapsed
+	w.earned = max(w.earned*math.Exp(-elapsed/roomMemory.Seconds()), min(w.cores, 1))
 }
 
 // growthPercent follows the share of a core that is in use. Between its limits, the collector's own share stays the same.
 func (w *workload) growthPercent(live uint64) int {
-	return max(leastGrowth, min(mostGrowth, int(100*w.cores), int(100*largestRoom/max(live, 1))))
+	return max(leastGrowth, min(mostGrowth, int(100*w.earned), int(100*largestRoom/max(live, 1))))
 }
 
 func cpuTime() time.Duration {
