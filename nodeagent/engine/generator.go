@@ -27,6 +27,9 @@ type Generator struct {
 	Source EventSource
 	// Wake is told of a pod whose containers may have changed. It must not block.
 	Wake func(types.UID)
+	// Tended reports whether anyone still looks after a pod. Other pods are woken by every listing, since the engine
+	// may list a container before it can be inspected, and then list it unchanged.
+	Tended func(types.UID) bool
 	// Health is told nil when the engine answers, and the error when it does not.
 	Health func(error)
 	// Relist is the least time between listings. Zero means a minute.
@@ -96,7 +99,7 @@ func (g *Generator) follow(ctx context.Context) error {
 	}
 }
 
-// relist wakes the pods whose containers differ from the last listing, or all of them.
+// relist wakes the pods whose containers differ from the last listing or are left over, or all of them.
 func (g *Generator) relist(ctx context.Context, all bool) error {
 	list, err := g.Source.List(ctx, "")
 	if err != nil {
@@ -105,7 +108,7 @@ func (g *Generator) relist(ctx context.Context, all bool) error {
 	now := make(map[string]Summary, len(list))
 	for _, c := range list {
 		now[c.ID] = c
-		if all || g.last[c.ID] != c {
+		if all || g.last[c.ID] != c || !g.Tended(c.PodUID) {
 			g.Wake(c.PodUID)
 		}
 	}

@@ -19,6 +19,7 @@ type source struct {
 	down   error
 	health error
 	woken  []types.UID
+	left   types.UID
 	events chan types.UID
 	failed chan error
 }
@@ -45,6 +46,10 @@ func TestGeneratorMakesUpForLostEventsAndOutages(t *testing.T) {
 		g := Generator{
 			Source: s,
 			Wake:   func(uid types.UID) { s.do(func() { s.woken = append(s.woken, uid) }) },
+			Tended: func(uid types.UID) (tended bool) {
+				s.do(func() { tended = uid != s.left })
+				return tended
+			},
 			Health: func(err error) { s.do(func() { s.health = err }) },
 		}
 		go g.Run(t.Context())
@@ -73,5 +78,7 @@ func TestGeneratorMakesUpForLostEventsAndOutages(t *testing.T) {
 		expect("while the engine is down", false)
 		s.do(func() { s.down = nil })
 		expect("when it is back", true, "b")
+		s.do(func() { s.left = "b" })
+		expect("when a container has outlasted its pod's worker", true, "b")
 	})
 }

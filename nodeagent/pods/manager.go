@@ -160,7 +160,7 @@ func (m *Manager) Run(ctx context.Context) error {
 		return err
 	}
 	m.adopted.keep(struct{}{}, nil)
-	generator := engine.Generator{Source: m.EngineEvents, Health: m.EngineHealth, Wake: func(uid types.UID) { m.wakePod(ctx, uid) }}
+	generator := engine.Generator{Source: m.EngineEvents, Health: m.EngineHealth, Tended: m.hasWorker, Wake: func(uid types.UID) { m.wakePod(ctx, uid) }}
 	generator.Run(ctx)
 	return nil
 }
@@ -261,6 +261,12 @@ func (m *Manager) wakePod(ctx context.Context, uid types.UID) {
 		return
 	}
 	m.hire(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}, func(in *inbox) { in.gone = true })
+}
+
+func (m *Manager) hasWorker(uid types.UID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.workers[uid] != nil
 }
 
 // retire lets a worker go, unless the engine has news for it.
