@@ -24,6 +24,9 @@ import (
 const podHostState = `docker ps -aq; docker volume ls -q; grep -c . /proc/mounts; ip -br link | cut -d' ' -f1; ip route
 	find /var/lib/wherry/agent/pods /var/log/pods /var/log/containers; ps -e -o comm | grep -c 'idle\|sleep\|shim'`
 
+// describeContainers asks twice, since Docker keeps its list apart from the containers themselves.
+const describeContainers = `docker ps -a --no-trunc; docker ps -aq | xargs -r docker inspect -f '{{json .State}}' 2>&1 || true`
+
 func (p *podTest) empty() {
 	p.Helper()
 	p.must(p.pods().DeleteCollection(p.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
@@ -84,7 +87,7 @@ terminationGracePeriodSeconds: 2`)
 	}
 	p.eventually("the host to be as it began:\n"+began, func() (bool, string) {
 		now := p.sh(podHostState)
-		return now == began, now
+		return now == began, now + "\n" + p.sh(describeContainers)
 	})
 	p.equal("pods that ran twice", p.sh(`sort "$1/runs" | uniq -d`, dir), "")
 }
