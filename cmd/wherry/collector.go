@@ -59,7 +59,7 @@ func paceCollector(ctx context.Context) {
 type workload struct {
 	at  time.Time
 	cpu time.Duration
-	// earned is the highest that cores has lately been, up to one.
+	// earned is the highest that cores has lately been, up to what earns mostGrowth.
 	cores, earned float64
 }
 
@@ -68,12 +68,12 @@ func (w *workload) note(now time.Time, cpu time.Duration) {
 	elapsed := max(now.Sub(w.at), 1).Seconds()
 	kept := math.Exp(-elapsed / workMemory.Seconds())
 	w.at, w.cpu, w.cores = now, cpu, kept*w.cores+(1-kept)*(cpu-w.cpu).Seconds()/elapsed
-	w.earned = max(w.earned*math.Exp(-elapsed/roomMemory.Seconds()), min(w.cores, 1))
+	w.earned = max(w.earned*math.Exp(-elapsed/roomMemory.Seconds()), min(w.cores, mostGrowth/100.0))
 }
 
 // growthPercent follows the share of a core that is in use. Between its limits, the collector's own share stays the same.
 func (w *workload) growthPercent(live uint64) int {
-	return max(leastGrowth, min(mostGrowth, int(100*w.earned), int(100*largestRoom/max(live, 1))))
+	return max(leastGrowth, min(int(100*w.earned), int(100*largestRoom/max(live, 1))))
 }
 
 func cpuTime() time.Duration {
