@@ -243,7 +243,7 @@ func (w *worker) act(ctx context.Context, p plan) []*job {
 		w.spawn(ctx, task{resuming, id}, func(ctx context.Context) error { return w.Containers.Resume(ctx, id) }, nil)
 	}
 	for _, id := range p.Remove {
-		w.remove(ctx, w.instances[id].Container)
+		w.remove(ctx, w.instances[id])
 	}
 	if p.Release {
 		w.release(ctx)

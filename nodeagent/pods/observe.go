@@ -86,7 +86,8 @@ func (w *worker) observe(ctx context.Context) error {
 	}
 	present := map[string]bool{}
 	for _, listed := range list {
-		if i := w.instances[listed.ID]; w.observed && i.exited() && listed.State != engine.Running {
+		// The list can show a container that the engine has removed. Only inspecting it tells.
+		if i := w.instances[listed.ID]; w.observed && i.exited() && !i.Gone && listed.State != engine.Running {
 			present[listed.ID] = true
 			continue
 		}
@@ -143,7 +144,7 @@ func (w *worker) learn(ctx context.Context, c engine.Container) {
 		w.instances[c.ID] = i
 	}
 	before := *i
-	i.Container = c
+	i.Container, i.Gone = c, false
 	// The engine may have known this only from a log that has since moved on.
 	i.OOMKilled = c.OOMKilled || before.OOMKilled && i.exited()
 	if c.IsSandbox() {

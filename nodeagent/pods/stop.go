@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/podspec"
 )
 
@@ -63,7 +62,8 @@ func (w *worker) stop(ctx context.Context, s stop) {
 	j.by, i.Drained, i.Replaced = s.By, true, i.Replaced || s.Replace
 }
 
-func (w *worker) remove(ctx context.Context, c engine.Container) {
+func (w *worker) remove(ctx context.Context, i *instance) {
+	c := i.Container
 	w.spawn(ctx, task{removing, c.ID}, func(ctx context.Context) error {
 		if !c.IsSandbox() {
 			if err := errors.Join(w.links.remove(c), removeFile(w.dir.terminationLog(c.Meta))); err != nil {
@@ -74,7 +74,7 @@ func (w *worker) remove(ctx context.Context, c engine.Container) {
 			return fmt.Errorf("removing container %.12s: %w", c.ID, err)
 		}
 		return nil
-	}, nil)
+	}, func(err error) { i.Gone = err == nil })
 }
 
 func (w *worker) release(ctx context.Context) {

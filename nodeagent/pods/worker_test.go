@@ -78,6 +78,46 @@ func TestAReportedLackOfMemoryOutlastsTheEnginesKnowledgeOfIt(t *testing.T) {
 	}
 }
 
+// staleEngine lists the exited container "app" for ever. It knows it otherwise only until it is removed.
+type staleEngine struct {
+	engine.Containers
+	removals int
+}
+
+func (*staleEngine) List(context.Context, types.UID) ([]engine.Summary, error) {
+	return []engine.Summary{{ID: "app0", State: engine.Exited}}, nil
+}
+
+func (e *staleEngine) Inspect(context.Context, string) (engine.Container, error) {
+	if e.removals > 0 {
+		return engine.Container{}, engine.ErrNotFound
+	}
+	return up("app", 0, exit(0)).Container, nil
+}
+
+func (e *staleEngine) Remove(context.Context, string) error {
+	e.removals++
+	return nil
+}
+
+func TestAContainerThatIsOnlyListedDoesNotHoldUpItsPod(t *testing.T) {
+	containers := &staleEngine{}
+	m := &Manager{Config: Config{
+		Dir: t.TempDir(), LogDir: t.TempDir(), Clock: clock.RealClock{}, Containers: containers, Network: noAddresses{}, Objects: &refs.Cache{},
+	}}
+	w := m.newWorker(t.Context(), podOf("containers: [{name: app}]"))
+	w.inbox.gone, w.Released = true, true
+	for range 5 {
+		if _, err := w.pass(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		w.children.Wait()
+	}
+	if containers.removals != 1 || !w.Purged {
+		t.Errorf("after %d removals the pod is purged: %t", containers.removals, w.Purged)
+	}
+}
+
 func TestStepsOfAStartWaitForItsEndButOrdersDoNot(t *testing.T) {
 	end := func(j *job, err error) { j.err = err; close(j.done) }
 	for name, test := range map[string]struct {
