@@ -134,31 +134,38 @@ func TestAStoreFullOfHistoryTakesWritesAgain(t *testing.T) {
 	}
 }
 
-func TestADatabaseThatIsMostlyEmptyShrinks(t *testing.T) {
+func TestADatabaseShrinksOnlyIfItStaysMostlyEmpty(t *testing.T) {
 	t.Parallel()
 	store, err := Open(t.Context(), testConfig(t, 8*smallQuota))
 	check(t, err)
 	defer store.Close()
-	for i := range 20 {
-		_, err = store.Client.Put(t.Context(), fmt.Sprint("key", i), ballast)
+	database := store.server.Backend()
+	for range 2 {
+		for i := range 20 {
+			_, err = store.Client.Put(t.Context(), fmt.Sprint("key", i), ballast)
+			check(t, err)
+		}
+		database.ForceCommit()
+		store.Reclaim(t.Context())
+		deleted, err := store.Client.Delete(t.Context(), "key", clientv3.WithPrefix())
 		check(t, err)
-	}
-	_, err = store.Client.Delete(t.Context(), "key", clientv3.WithPrefix())
-	check(t, err)
-	last, err := store.Client.Put(t.Context(), "kept", "value")
-	check(t, err)
-	_, err = store.Client.Compact(t.Context(), last.Header.Revision, clientv3.WithCompactPhysical())
-	check(t, err)
-	// Pages count as free only in a later batch, and only once the readers of the old ones have closed, which etcd
-	// leaves to another goroutine.
-	for tries := 0; tries < 1000 && store.server.Backend().SizeInUse() > 1<<20; tries++ {
-		_, err = store.Client.Put(t.Context(), "kept", "value")
+		_, err = store.Client.Compact(t.Context(), deleted.Header.Revision, clientv3.WithCompactPhysical())
 		check(t, err)
-		store.server.Backend().ForceCommit()
+		// Pages count as free only in a later batch, and only once the readers of the old ones have closed, which etcd
+		// leaves to another goroutine.
+		for tries := 0; tries < 1000 && database.SizeInUse() > 1<<20; tries++ {
+			_, err = store.Client.Put(t.Context(), "kept", "value")
+			check(t, err)
+			database.ForceCommit()
+		}
+		for range sparseChecks - 1 {
+			store.Reclaim(t.Context())
+		}
+		if size := database.Size(); size < 10<<20 {
+			t.Fatalf("a database that was lately in use shrank to %d bytes", size)
+		}
 	}
-	before := store.server.Backend().Size()
-	store.Reclaim(t.Context())
-	if after := store.server.Backend().Size(); before < 10<<20 || after > 1<<20 {
-		t.Errorf("the database went from %d to %d bytes", before, after)
+	if store.Reclaim(t.Context()); database.Size() > 1<<20 {
+		t.Errorf("the database still takes %d bytes", database.Size())
 	}
 }

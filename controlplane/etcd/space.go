@@ -22,6 +22,9 @@ import (
 
 const (
 	spaceCheck = time.Minute
+	// sparseChecks in a row must find the database mostly empty before it is rewritten, which holds up every request and
+	// takes tens of MiB. They outlast two compactions: under steady writes each frees half, which is used again by the next.
+	sparseChecks = 12
 	// The database has headroom allocated beyond its end, so that it can finish a batch on a disk that another
 	// program has just filled.
 	maxBatchBytes, headroom = 4 << 20, 16 << 20
@@ -63,16 +66,19 @@ func (f onFatal) OnWrite(entry *zapcore.CheckedEntry, _ []zapcore.Field) {
 	os.Exit(1)
 }
 
-// Reclaim gives back the room that a mostly empty database takes, and makes a full store take writes again if
+// Reclaim gives back the room of a database that stays mostly empty, and makes a full store take writes again if
 // its history or deleted objects were what filled it. etcd itself refuses them from then on, across restarts,
 // until an operator lifts its alarm. Nobody could, as this store has no socket.
 func (m *Member) Reclaim(ctx context.Context) {
 	defer m.allocate()
 	var err error
-	database := m.server.Backend()
+	size, used := m.server.Backend().Size(), m.server.Backend().SizeInUse()
+	if m.sparse++; size-used <= max(used, m.server.Cfg.QuotaBackendBytes/64) {
+		m.sparse = 0
+	}
 	if alarms := m.ownAlarms(); len(alarms) > 0 {
 		err = m.recoverFrom(ctx, alarms)
-	} else if unused := database.Size() - database.SizeInUse(); unused > max(database.SizeInUse(), m.server.Cfg.QuotaBackendBytes/64) {
+	} else if m.sparse >= sparseChecks {
 		err = m.defragment()
 	}
 	if err != nil && ctx.Err() == nil {
