@@ -60,8 +60,8 @@ type Member struct {
 	server   *etcdserver.EtcdServer
 	// shrunkAt is the revision at which shrinking last left the store full.
 	shrunkAt int64
-	// sparse counts the checks in a row that found the database mostly empty.
-	sparse int
+	// patience is how many more checks must find the database mostly empty.
+	patience int
 	// unsettled counts the bytes written since the last forced commit, and allocated those that the database has on disk.
 	unsettled, allocated atomic.Int64
 	// isolated is set while the log says that most members are out of reach.

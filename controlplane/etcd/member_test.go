@@ -12,6 +12,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"wherry.dev/wherry/internal/datadir"
 )
 
 func check(t *testing.T, err error) {
@@ -167,5 +169,19 @@ func TestADatabaseShrinksOnlyIfItStaysMostlyEmpty(t *testing.T) {
 	}
 	if store.Reclaim(t.Context()); database.Size() > 1<<20 {
 		t.Errorf("the database still takes %d bytes", database.Size())
+	}
+}
+
+func TestShrinkingDoesNotWaitAtTheStartOrOnAShortDisk(t *testing.T) {
+	const plenty, short = datadir.Reserve, datadir.Reserve - 1
+	var m Member
+	for i, step := range []struct {
+		isSparse bool
+		free     uint64
+		want     bool
+	}{{true, plenty, true}, {false, short, false}, {true, plenty, false}, {true, short, true}} {
+		if got := m.shrinkIsDue(step.isSparse, step.free); got != step.want {
+			t.Errorf("check %d, %+v: got %t", i, step, got)
+		}
 	}
 }

@@ -73,17 +73,23 @@ func (m *Member) Reclaim(ctx context.Context) {
 	defer m.allocate()
 	var err error
 	size, used := m.server.Backend().Size(), m.server.Backend().SizeInUse()
-	if m.sparse++; size-used <= max(used, m.server.Cfg.QuotaBackendBytes/64) {
-		m.sparse = 0
-	}
+	isDue := m.shrinkIsDue(size-used > max(used, m.server.Cfg.QuotaBackendBytes/64), datadir.FreeBytes(m.config.Dir))
 	if alarms := m.ownAlarms(); len(alarms) > 0 {
 		err = m.recoverFrom(ctx, alarms)
-	} else if m.sparse >= sparseChecks {
+	} else if isDue {
 		err = m.defragment()
 	}
 	if err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Cannot make room in the store")
 	}
+}
+
+// shrinkIsDue counts one check. It does not wait at the start, when no request is held up, nor while the disk is short.
+func (m *Member) shrinkIsDue(isSparse bool, freeOnDisk uint64) bool {
+	if m.patience--; !isSparse {
+		m.patience = sparseChecks
+	}
+	return isSparse && (m.patience <= 0 || freeOnDisk < datadir.Reserve)
 }
 
 // Full reports whether the store refuses writes for lack of room.
