@@ -12,6 +12,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+
+	"wherry.dev/wherry/internal/readahead"
 )
 
 // api is the agent's view of the API: only what concerns its node.
@@ -25,6 +27,7 @@ type api struct {
 func newAPI(config *rest.Config, node string) (*api, error) {
 	config = rest.CopyConfig(config)
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
+	config.Wrap(readahead.Wrap)
 	if config.QPS == 0 {
 		config.QPS, config.Burst = 200, 400 // client-go's default of 5 would slow the start of a few pods.
 	}

@@ -25,6 +25,7 @@ import (
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/podinfo"
+	"wherry.dev/wherry/internal/readahead"
 )
 
 // A Node uses the API as an agent does: it watches its pods, says that they run, and sends heartbeats.
@@ -52,6 +53,7 @@ func offset(addr netip.Addr, n int) netip.Addr {
 func Register(ctx context.Context, config *rest.Config, name string, index int, pods netip.Prefix) (*Node, error) {
 	config = rest.CopyConfig(config)
 	config.ContentType = runtime.ContentTypeProtobuf
+	config.Wrap(readahead.Wrap)
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
