@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
@@ -100,6 +101,24 @@ type shared struct {
 
 	mu      sync.Mutex
 	encoded map[runtime.Identifier]func() ([]byte, error)
+	lean    *shared
+}
+
+// withoutManagedFields is for the watches that every node keeps. No agent reads those, and they are a third of a Service or an EndpointSlice.
+func withoutManagedFields(obj runtime.Object) runtime.Object {
+	s, isShared := obj.(*shared)
+	if !isShared {
+		if fields, hasFields := obj.(metav1.Object); hasFields {
+			fields.SetManagedFields(nil)
+		}
+		return obj
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lean == nil {
+		s.lean = &shared{object: withoutManagedFields(s.GetObject())}
+	}
+	return s.lean
 }
 
 var _ runtime.CacheableObject = &shared{}

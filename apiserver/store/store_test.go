@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
@@ -92,7 +93,7 @@ func TestOnlyAFleetOfNodesGetsChangesInBatches(t *testing.T) {
 			following.Go(func() { _ = w.follow(ctx) })
 			synctest.Wait()
 			began := time.Now()
-			all.publish(&change{key: "/b", revision: 1, after: func() (*shared, error) { return &shared{}, nil }})
+			all.publish(&change{key: "/b", revision: 1, after: func() (*shared, error) { return &shared{object: &corev1.Service{}}, nil }})
 			if <-w.events; time.Since(began) != test.want {
 				t.Errorf("%s heard of a second change after %v, want %v", name, time.Since(began), test.want)
 			}

@@ -206,6 +206,9 @@ func (w *watcher) sendBookmark(ctx context.Context, revision int64, endsInitialE
 }
 
 func (w *watcher) send(ctx context.Context, event watch.Event) error {
+	if w.sub.fleet {
+		event.Object = withoutManagedFields(event.Object)
+	}
 	select {
 	case w.events <- event:
 		return nil
