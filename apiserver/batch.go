@@ -7,11 +7,15 @@ import (
 
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
+	"k8s.io/apiserver/pkg/server/routine"
 	"k8s.io/streaming/pkg/httpstream"
 )
 
+// batchBytes fill one TLS record, with the header of their HTTP/2 frame. Each record takes a system call.
+const batchBytes = 16<<10 - 9
+
 // batchBuffers are lent for one list, or to a watch for one batch of events at a time.
-var batchBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 32<<10) }}
+var batchBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, batchBytes) }}
 
 // streamCheaply gathers the items of lists and watches, where HTTP/2 would make a frame and a system call of every 4 KiB.
 // Watches go uncompressed: many nodes keep thousands, and the library would compress each one's start on its own.
@@ -23,7 +27,11 @@ func streamCheaply(next http.Handler) http.Handler {
 		}
 		if (info.Verb == "watch" || info.Verb == "list") && !httpstream.IsUpgradeRequest(r) {
 			batched := &batchWriter{ResponseWriter: w}
-			defer batched.drain()
+			defer func() {
+				if !routine.AppendTask(r.Context(), &routine.Task{Func: batched.drain}) {
+					batched.drain()
+				}
+			}()
 			w = responsewriter.WrapForHTTP1Or2(batched)
 		}
 		next.ServeHTTP(w, r)

@@ -54,7 +54,7 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 	c.SkipOpenAPIInstallation = true
 	c.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "proxy", "log", "portforward", cluster.ImageSubresource))
 	c.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
-		return s.hearQuickly(genericapiserver.DefaultBuildHandlerChain(limitBodies(obeyFences(streamCheaply(api)), c), c), c)
+		return s.hearQuickly(withFilters(limitBodies(obeyFences(streamCheaply(api)), c), c), c)
 	}
 	c.AddReadyzChecks(s.storeCheck())
 	c.ShutdownWatchTerminationGracePeriod = 500 * time.Millisecond

@@ -267,3 +267,40 @@ func TestAWatchOfACustomResourceResumesAcrossAChangeOfItsDefinition(t *testing.T
 		}
 	}
 }
+
+func TestOnlyNodesAreSentNoManagedFields(t *testing.T) {
+	ns := newNamespace(t)
+	add := func(name string) {
+		post(t, "/api/v1/namespaces/"+ns+"/services", "{metadata: {name: "+name+"}, spec: {clusterIP: None}}").want(t, http.StatusCreated)
+	}
+	add("before")
+	node := clientFor(t, "system:node:a", "system:nodes")
+	nodes := ok(node.CoreV1().Services(ns).Watch(t.Context(), metav1.ListOptions{}))(t)
+	admins := ok(admin.CoreV1().Services(ns).Watch(t.Context(), metav1.ListOptions{}))(t)
+	add("after")
+	for _, name := range []string{"before", "after"} {
+		lean, whole := (<-nodes.ResultChan()).Object.(*corev1.Service), (<-admins.ResultChan()).Object.(*corev1.Service)
+		if whole.Name != name || len(whole.ManagedFields) == 0 {
+			t.Errorf("in place of %s, an administrator got %v", name, whole)
+		}
+		whole.ManagedFields = nil
+		if diff := cmp.Diff(whole, lean); diff != "" {
+			t.Errorf("a node got (-want +got):\n%s", diff)
+		}
+	}
+}
+
+func TestANodesWatchOutlastsTheFiltersUntilItsTimeIsUp(t *testing.T) {
+	node := ok(cluster.ConfigFor("system:node:a", "system:nodes"))(t)
+	send(t, node, http.MethodGet, "/api/v1/services?watch=1&resourceVersion=x", "").want(t, http.StatusBadRequest)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() {
+		send(t, node, http.MethodGet, "/api/v1/namespaces/default/services?watch=1&timeoutSeconds=2", "").want(t, http.StatusOK, `"name":"kubernetes"`)
+	})
+	eventually(t, "a watch is served with no filter beneath it", func() bool {
+		return slices.ContainsFunc(strings.Split(fetch(t, "/debug/pprof/goroutine?debug=1").body, "\n\n"), func(stack string) bool {
+			return strings.Contains(stack, "WatchServer") && !strings.Contains(stack, "/filters.")
+		})
+	})
+}

@@ -17,7 +17,7 @@ const (
 	// The heap grows by this much of itself between collections. The second is Go's default.
 	leastGrowth, mostGrowth = 33, 100
 	// largestRoom keeps a large heap from doubling, at the price of more collections.
-	largestRoom = 192 << 20
+	largestRoom = 256 << 20
 	// workMemory is the time over which past work is forgotten.
 	workMemory = time.Second
 	// roomMemory is the same for room. Objects are scattered over it by then, so to take it back between bursts would save nothing.

@@ -33,7 +33,7 @@ func TestTheHeapGetsRoomOnlyWhileWorkIsHeavy(t *testing.T) {
 		{"moderate work", 0.605, time.Minute, time.Second, 30 * mib, 60},
 		{"heavy work", 1.5, 2 * time.Second, 100 * time.Millisecond, 30 * mib, 100},
 		{"a pause", 0, 3 * time.Second, 3 * time.Second, 30 * mib, 95},
-		{"heavy work on a large heap", 1.5, time.Minute, 3 * time.Second, 384 * mib, 50},
+		{"heavy work on a large heap", 1.5, time.Minute, 3 * time.Second, 512 * mib, 50},
 		{"heavy work on a huge heap", 1.5, time.Minute, 3 * time.Second, 4096 * mib, 33},
 		{"rest", 0.01, 70 * time.Second, 70 * time.Second, 30 * mib, 33},
 	} {
