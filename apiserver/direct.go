@@ -4,7 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
 	"sync"
 
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -22,6 +26,7 @@ func (s *Server) Direct(config *rest.Config, caller user.Info) *rest.Config {
 		// The library starts clients while the server is being assembled. They wait, as they would at its socket.
 		select {
 		case <-s.assembled:
+			s.prolongWatch(r.URL)
 			s.front.Handler.ServeHTTP(w, r)
 		case <-r.Context().Done():
 			panic(http.ErrAbortHandler)
@@ -29,6 +34,19 @@ func (s *Server) Direct(config *rest.Config, caller user.Info) *rest.Config {
 	}
 	config.WrapTransport = transport.Wrappers(func(http.RoundTripper) http.RoundTripper { return directTransport{serve, caller} }, config.WrapTransport)
 	return config
+}
+
+// prolongWatch lets a watch of a built-in kind last as long as its client. Informers end theirs within ten minutes in case
+// the connection has died, and here is none. Each new one would leave its parts among the garbage of that moment, and so keep pages in use.
+func (s *Server) prolongWatch(u *url.URL) {
+	if !strings.Contains(u.RawQuery, "watch=true") {
+		return
+	}
+	if group, _, _ := strings.Cut(strings.TrimPrefix(u.Path, "/apis/"), "/"); s.registry.Scheme.IsGroupRegistered(group) {
+		query := u.Query()
+		query.Set("timeoutSeconds", strconv.Itoa(math.MaxInt32))
+		u.RawQuery = query.Encode()
+	}
 }
 
 type directTransport struct {

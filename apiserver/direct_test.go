@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
+	"net/url"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,7 +16,10 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+
+	"wherry.dev/wherry/apiserver/registry"
 )
 
 // The bubble fails the test if any way of ending leaves the handler running.
@@ -92,4 +96,18 @@ func TestADirectRequestWaitsForTheServerToBeAssembled(t *testing.T) {
 			t.Errorf("got %d", response.StatusCode)
 		}
 	})
+}
+
+func TestOnlyWatchesThatCrossNoNetworkAreProlonged(t *testing.T) {
+	s := &Server{registry: &registry.Registry{Scheme: scheme.Scheme}}
+	for target, want := range map[url.URL]string{
+		{Path: "/api/v1/pods", RawQuery: "timeoutSeconds=300&watch=true"}:                "timeoutSeconds=2147483647&watch=true",
+		{Path: "/apis/apps/v1/deployments", RawQuery: "resourceVersion=7&watch=true"}:    "resourceVersion=7&timeoutSeconds=2147483647&watch=true",
+		{Path: "/apis/example.com/v1/others", RawQuery: "timeoutSeconds=300&watch=true"}: "timeoutSeconds=300&watch=true",
+		{Path: "/api/v1/pods", RawQuery: "timeoutSeconds=300"}:                           "timeoutSeconds=300",
+	} {
+		if s.prolongWatch(&target); target.RawQuery != want {
+			t.Errorf("%s, want %s", &target, want)
+		}
+	}
 }
