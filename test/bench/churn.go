@@ -31,10 +31,9 @@ const (
 )
 
 // reportChurn shows what is left after a long time of making things and deleting them. A real agent takes part.
-// A quarter of that time comes first, to tell what use costs once from what keeps growing.
 func reportChurn(ctx context.Context, binary string, length time.Duration) error {
 	s := manyNodes(binary)
-	s.patience = length + length/4 + 3*historyPatience
+	s.patience = length + 3*historyPatience
 	_, err := onFreshHost(ctx, s, func(ctx context.Context, host *lab.Host, s system) (rounds int, _ error) {
 		f, err := newFleet(ctx, host, s, churnNodes)
 		defer f.close()
@@ -42,7 +41,7 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 			return rounds, err
 		}
 		fmt.Println("| Rounds | Rest | Goroutines | Live heap | Gaps | Garbage and free pages | Stacks | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|---|---|")
-		for _, stretch := range []time.Duration{firstUse, length / 4, length} {
+		for _, stretch := range []time.Duration{firstUse, length} {
 			for end := time.Now().Add(stretch); time.Now().Before(end); rounds++ {
 				next := time.Now().Add(churnRound)
 				if err := errors.Join(f.churn(ctx, rounds), sleep(ctx, time.Until(next))); err != nil {
