@@ -48,6 +48,8 @@ func (p *pod) parseAffinity() {
 	}
 }
 
+func (p *pod) terms() []term { return slices.Concat(p.attract, p.repel, p.prefer) }
+
 func (p *pod) hasAffinity() bool { return len(p.attract)+len(p.repel)+len(p.prefer) > 0 }
 
 // narrow adds to a selector the values that a pod has for some label keys.

@@ -31,15 +31,14 @@ func newAttempt(w *world, p *pod) (*attempt, string) {
 	if a.volumes, obstacle = w.storage.volumesOf(p); obstacle != "" {
 		return nil, obstacle
 	}
-	indifferent := !p.hasAffinity() && len(a.spread) == 0 && !slices.ContainsFunc(a.volumes.claims, isForOnePod)
+	own, others := a.clues()
+	var found []*pod
 	for _, n := range w.nodes {
-		if indifferent && n.withAffinity == 0 {
-			continue
+		if found = n.find(own, found[:0]); n.withAffinity > 0 {
+			found = n.find(others, found)
 		}
-		for _, other := range n.pods {
-			if !indifferent || other.hasAffinity() {
-				a.count(other, n, +1)
-			}
+		for _, other := range found {
+			a.count(other, n, +1)
 		}
 	}
 	return a, ""

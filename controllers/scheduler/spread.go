@@ -15,12 +15,17 @@ import (
 // A spread is one topology spread constraint, with the pods that it finds in each eligible domain.
 type spread struct {
 	corev1.TopologySpreadConstraint
-	selects  func(*pod) bool
-	self     int
-	eligible map[*node]bool
-	counts   map[string]int
+	namespace string
+	selector  labels.Selector
+	self      int
+	eligible  map[*node]bool
+	counts    map[string]int
 	// sorted holds the counts in order, from when they are needed until one changes.
 	sorted []int
+}
+
+func (s *spread) selects(p *pod) bool {
+	return p.Namespace == s.namespace && s.selector.Matches(labels.Set(p.Labels))
 }
 
 type spreads []*spread
@@ -29,9 +34,7 @@ func (a *attempt) newSpreads() (all spreads) {
 	p := a.pod
 	for _, c := range p.Spec.TopologySpreadConstraints {
 		selector := narrow(control.Selector(c.LabelSelector), p, selection.In, c.MatchLabelKeys)
-		s := &spread{TopologySpreadConstraint: c, eligible: map[*node]bool{}, counts: map[string]int{}, selects: func(other *pod) bool {
-			return other.Namespace == p.Namespace && selector.Matches(labels.Set(other.Labels))
-		}}
+		s := &spread{TopologySpreadConstraint: c, eligible: map[*node]bool{}, counts: map[string]int{}, namespace: p.Namespace, selector: selector}
 		if s.selects(p) {
 			s.self = 1
 		}

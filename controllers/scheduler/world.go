@@ -53,6 +53,8 @@ type node struct {
 	// owned counts the pods that are not terminating, by their controller.
 	owned        map[types.UID]int
 	withAffinity int
+	// index is nil until it is needed.
+	index map[clue][]*pod
 }
 
 func newNode(object *corev1.Node, bound []*corev1.Pod, parse func(*corev1.Pod) *pod) *node {
@@ -68,11 +70,15 @@ func newNode(object *corev1.Node, bound []*corev1.Pod, parse func(*corev1.Pod) *
 func (n *node) add(p *pod) {
 	n.pods = append(n.pods, p)
 	n.count(p, +1)
+	if n.index != nil {
+		n.file(p)
+	}
 }
 
 func (n *node) remove(p *pod) {
 	n.pods = slices.DeleteFunc(n.pods, func(other *pod) bool { return other == p })
 	n.count(p, -1)
+	n.index = nil
 }
 
 func (n *node) count(p *pod, delta int) {
