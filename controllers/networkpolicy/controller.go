@@ -7,58 +7,128 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"wherry.dev/wherry/controllers/internal/control"
-	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/netpolicy"
 )
+
+// A reconciler works on one group at a time, by its name.
+type reconciler struct {
+	m          *control.Manager
+	c          *control.Controller[string]
+	dns        netip.Addr
+	namespaces control.Store[*corev1.Namespace]
+	nodes      control.Store[*corev1.Node]
+	selected   func(namespace string, selector labels.Selector) []*corev1.Pod
+	askers     func(group string) []*networkingv1.NetworkPolicy
+	slicesOf   func(group string) []*discoveryv1.EndpointSlice
+
+	mu sync.Mutex
+	// followed holds the groups that policies ask for. Each is put here before its members are read, so it misses no change.
+	followed map[string]group
+}
 
 // Add adds the controller. dns is the address of cluster DNS.
 func Add(m *control.Manager, dns netip.Addr) {
 	policies, published := control.Cache[*networkingv1.NetworkPolicy](m), control.Cache[*discoveryv1.EndpointSlice](m)
-	namespaces, pods, nodes := control.Cache[*corev1.Namespace](m), control.Cache[*corev1.Pod](m), control.Cache[*corev1.Node](m)
-
-	c := control.New(m, "network-policy", 1, func(ctx context.Context, _ struct{}) (time.Duration, error) {
-		want := plan(world{Policies: policies.All(), Namespaces: namespaces.All(), PodsIn: pods.In, Nodes: nodes.All(), DNS: dns})
-		have := slices.DeleteFunc(published.In(metav1.NamespaceSystem), func(s *discoveryv1.EndpointSlice) bool { return !isOurs(s) })
-		changing := control.Each(have, func(s *discoveryv1.EndpointSlice) error {
-			wanted := want[s.Name]
-			if wanted == nil {
-				return m.Delete(ctx, s)
-			}
-			return control.Change(ctx, m, s, func(s *discoveryv1.EndpointSlice) { s.Endpoints, s.Ports = wanted.Endpoints, wanted.Ports })
-		})
-		for _, s := range have {
-			delete(want, s.Name)
-		}
-		return 0, errors.Join(changing, control.Each(slices.Collect(maps.Values(want)), func(s *discoveryv1.EndpointSlice) error { return m.Create(ctx, s) }))
-	})
-
-	policies.OnEither(func(*networkingv1.NetworkPolicy) { c.Enqueue(struct{}{}) })
-	namespaces.OnEither(func(*corev1.Namespace) { c.Enqueue(struct{}{}) })
-	nodes.OnEither(func(node *corev1.Node) {
-		if cluster.IsIngressNode(node) {
-			c.Enqueue(struct{}{})
-		}
-	})
-	published.OnEither(func(s *discoveryv1.EndpointSlice) {
-		if isOurs(s) {
-			c.Enqueue(struct{}{})
-		}
-	})
+	pods := control.Cache[*corev1.Pod](m)
+	r := &reconciler{
+		m: m, dns: dns, namespaces: control.Cache[*corev1.Namespace](m), nodes: control.Cache[*corev1.Node](m), selected: pods.BySelector(),
+		askers: policies.Index("group", groupsAskedFor), slicesOf: published.Index("group", groupListed), followed: map[string]group{},
+	}
+	r.c = control.New(m, "network-policy", control.Workers, r.reconcile)
+	policies.OnEither(func(policy *networkingv1.NetworkPolicy) { r.enqueue(groupsAskedFor(policy)) })
+	published.OnEither(func(s *discoveryv1.EndpointSlice) { r.enqueue(groupListed(s)) })
+	r.namespaces.OnEither(func(namespace *corev1.Namespace) { r.wake(func(g group) bool { return g.covers(namespace) }) })
+	r.nodes.OnEither(func(node *corev1.Node) { r.wakeFor(ingressPods(node)...) })
 	pods.OnChange(func(old, now *corev1.Pod) {
-		if addr := address(now); (addr != address(old) || (addr.IsValid() && !maps.Equal(old.Labels, now.Labels))) && len(policies.All()) > 0 {
-			c.Enqueue(struct{}{})
+		if addr := address(now); addr != address(old) || (addr.IsValid() && !maps.Equal(old.Labels, now.Labels)) {
+			r.wakeFor(old, now)
 		}
 	})
 }
 
-func isOurs(s *discoveryv1.EndpointSlice) bool {
-	return s.Namespace == metav1.NamespaceSystem && s.Labels[netpolicy.GroupLabel] != ""
+func groupsAskedFor(policy *networkingv1.NetworkPolicy) (names []string) {
+	for _, g := range netpolicy.Groups(policy) {
+		names = append(names, g.Name())
+	}
+	return names
+}
+
+func groupListed(s *discoveryv1.EndpointSlice) []string {
+	if name := s.Labels[netpolicy.GroupLabel]; name != "" && s.Namespace == metav1.NamespaceSystem {
+		return []string{name}
+	}
+	return nil
+}
+
+func (r *reconciler) enqueue(names []string) {
+	for _, name := range names {
+		r.c.Enqueue(name)
+	}
+}
+
+func (r *reconciler) wake(concerns func(group) bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for name, g := range r.followed {
+		if concerns(g) {
+			r.c.Enqueue(name)
+		}
+	}
+}
+
+// wakeFor takes pods that may be nil. A namespace that the cache lacks wakes its groups when it comes.
+func (r *reconciler) wakeFor(pods ...*corev1.Pod) {
+	for _, pod := range pods {
+		if !address(pod).IsValid() {
+			continue
+		}
+		if namespace := r.namespaces.Get("", pod.Namespace); namespace != nil {
+			r.wake(func(g group) bool { return g.covers(namespace) && g.selects(pod) })
+		}
+	}
+}
+
+// follow returns a group, unless no policy asks for it.
+func (r *reconciler) follow(name string) (g group, isWanted bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, policy := range r.askers(name) {
+		for _, asked := range netpolicy.Groups(policy) {
+			if asked.Name() == name {
+				r.followed[name] = parse(asked)
+				return r.followed[name], true
+			}
+		}
+	}
+	delete(r.followed, name)
+	return g, false
+}
+
+func (r *reconciler) reconcile(ctx context.Context, name string) (time.Duration, error) {
+	var want map[string]*discoveryv1.EndpointSlice
+	if g, isWanted := r.follow(name); isWanted {
+		want = plan(g, world{Namespaces: r.namespaces.All(), Selected: r.selected, Nodes: r.nodes.All, DNS: r.dns})
+	}
+	have := r.slicesOf(name)
+	changing := control.Each(have, func(s *discoveryv1.EndpointSlice) error {
+		wanted := want[s.Name]
+		if wanted == nil {
+			return r.m.Delete(ctx, s)
+		}
+		return control.Change(ctx, r.m, s, func(s *discoveryv1.EndpointSlice) { s.Endpoints, s.Ports = wanted.Endpoints, wanted.Ports })
+	})
+	for _, s := range have {
+		delete(want, s.Name)
+	}
+	return 0, errors.Join(changing, control.Each(slices.Collect(maps.Values(want)), func(s *discoveryv1.EndpointSlice) error { return r.m.Create(ctx, s) }))
 }

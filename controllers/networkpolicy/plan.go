@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"wherry.dev/wherry/controllers/internal/control"
 	"wherry.dev/wherry/controllers/internal/pods"
@@ -21,35 +21,42 @@ import (
 // sliceBits splits a group by address, so that a pod's coming or going moves no other to another slice.
 const sliceBits = 23
 
+// A group has its selectors parsed.
+type group struct {
+	netpolicy.Group
+	namespaces, pods labels.Selector
+}
+
+func parse(g netpolicy.Group) group {
+	return group{g, control.Selector(g.Namespaces), control.Selector(&g.Pods)}
+}
+
+func (g group) covers(namespace *corev1.Namespace) bool {
+	return namespace.Name == g.Namespace || g.namespaces.Matches(labels.Set(namespace.Labels))
+}
+
+func (g group) selects(pod *corev1.Pod) bool { return g.pods.Matches(labels.Set(pod.Labels)) }
+
 type world struct {
-	Policies   []*networkingv1.NetworkPolicy
 	Namespaces []*corev1.Namespace
-	PodsIn     func(namespace string) []*corev1.Pod
-	Nodes      []*corev1.Node
+	Selected   func(namespace string, selector labels.Selector) []*corev1.Pod
+	Nodes      func() []*corev1.Node
 	DNS        netip.Addr
 }
 
-// plan returns the slices that there should be, by name.
-func plan(w world) map[string]*discoveryv1.EndpointSlice {
-	groups := map[string]netpolicy.Group{}
-	for _, policy := range w.Policies {
-		for _, g := range netpolicy.Groups(policy) {
-			groups[g.Name()] = g
+// plan returns the slices that a group should have, by name.
+func plan(g group, w world) map[string]*discoveryv1.EndpointSlice {
+	groupName, want := g.Name(), map[string]*discoveryv1.EndpointSlice{}
+	for _, pod := range w.members(g) {
+		addr, port := address(pod), g.Port.In(pod)
+		if !addr.IsValid() || (g.Port.Name != "" && port == 0) {
+			continue
 		}
-	}
-	want := map[string]*discoveryv1.EndpointSlice{}
-	for group, g := range groups {
-		for _, pod := range w.members(g) {
-			addr, port := address(pod), g.Port.In(pod)
-			if !addr.IsValid() || (g.Port.Name != "" && port == 0) {
-				continue
-			}
-			name := fmt.Sprintf("%s-%d-%s", group, port, netip.PrefixFrom(addr, sliceBits).Masked().Addr())
-			if want[name] == nil {
-				want[name] = newSlice(name, group, g.Port, port)
-			}
-			want[name].Endpoints = append(want[name].Endpoints, discoveryv1.Endpoint{Addresses: []string{addr.String()}})
+		name := fmt.Sprintf("%s-%d-%s", groupName, port, netip.PrefixFrom(addr, sliceBits).Masked().Addr())
+		if want[name] == nil {
+			want[name] = newSlice(name, groupName, g.Port, port)
 		}
+		want[name].Endpoints = append(want[name].Endpoints, discoveryv1.Endpoint{Addresses: []string{addr.String()}})
 	}
 	for _, s := range want {
 		slices.SortFunc(s.Endpoints, func(a, b discoveryv1.Endpoint) int { return strings.Compare(a.Addresses[0], b.Addresses[0]) })
@@ -70,19 +77,17 @@ func newSlice(name, group string, port netpolicy.NamedPort, number int32) *disco
 	return s
 }
 
-func (w world) members(g netpolicy.Group) []*corev1.Pod {
-	var nearby []*corev1.Pod
-	inNamespace, selected := control.Matching[*corev1.Namespace](g.Namespaces), control.Matching[*corev1.Pod](&g.Pods)
+func (w world) members(g group) (members []*corev1.Pod) {
 	for _, namespace := range w.Namespaces {
-		if namespace.Name != g.Namespace && !inNamespace(namespace) {
+		if !g.covers(namespace) {
 			continue
 		}
-		nearby = append(nearby, w.PodsIn(namespace.Name)...)
+		members = append(members, w.Selected(namespace.Name, g.pods)...)
 		if namespace.Name == metav1.NamespaceSystem {
-			nearby = append(append(nearby, dnsPod(w.DNS)), ingressPods(w.Nodes)...)
+			members = append(members, pods.Filter(append(ingressPods(w.Nodes()...), dnsPod(w.DNS)), g.selects)...)
 		}
 	}
-	return pods.Filter(nearby, selected)
+	return members
 }
 
 // dnsPod stands for cluster DNS, which the agents serve. Policies are written as if pods did.
@@ -97,11 +102,11 @@ func dnsPod(addr netip.Addr) *corev1.Pod {
 }
 
 // ingressPods stand for the built-in ingress in the same way.
-func ingressPods(nodes []*corev1.Node) (stand []*corev1.Pod) {
+func ingressPods(nodes ...*corev1.Node) (stand []*corev1.Pod) {
 	for _, node := range nodes {
 		if cluster.IsIngressNode(node) {
 			stand = append(stand, &corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"k8s-app": "wherry-ingress"}},
+				ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Labels: map[string]string{"k8s-app": "wherry-ingress"}},
 				Status:     corev1.PodStatus{PodIP: cluster.IngressSource(node).String()},
 			})
 		}

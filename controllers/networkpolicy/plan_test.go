@@ -9,7 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"pgregory.net/rapid"
+
+	"wherry.dev/wherry/internal/netpolicy"
 )
 
 func TestAPeerStandsForExactlyItsLivePods(t *testing.T) {
@@ -25,11 +28,13 @@ func TestAPeerStandsForExactlyItsLivePods(t *testing.T) {
 			peer.NamespaceSelector = &metav1.LabelSelector{MatchLabels: painted(*namespaceColour)}
 		}
 		pods := map[string][]*corev1.Pod{}
-		w := world{PodsIn: func(namespace string) []*corev1.Pod { return pods[namespace] }, DNS: netip.MustParseAddr("10.53.0.10")}
-		w.Policies = []*networkingv1.NetworkPolicy{{ObjectMeta: metav1.ObjectMeta{Namespace: "home"}, Spec: networkingv1.NetworkPolicySpec{
+		w := world{DNS: netip.MustParseAddr("10.53.0.10"), Selected: func(namespace string, selector labels.Selector) []*corev1.Pod {
+			return slices.DeleteFunc(slices.Clone(pods[namespace]), func(pod *corev1.Pod) bool { return !selector.Matches(labels.Set(pod.Labels)) })
+		}}
+		policy := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "home"}, Spec: networkingv1.NetworkPolicySpec{
 			PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress},
 			Ingress:     []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{peer}}},
-		}}}
+		}}
 		var want, got []string
 		for n, name := range []string{"home", "away", "elsewhere"} {
 			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: painted(colour.Draw(t, name))}}
@@ -48,9 +53,11 @@ func TestAPeerStandsForExactlyItsLivePods(t *testing.T) {
 				}
 			}
 		}
-		for _, slice := range plan(w) {
-			for _, endpoint := range slice.Endpoints {
-				got = append(got, endpoint.Addresses...)
+		for _, g := range netpolicy.Groups(policy) {
+			for _, slice := range plan(parse(g), w) {
+				for _, endpoint := range slice.Endpoints {
+					got = append(got, endpoint.Addresses...)
+				}
 			}
 		}
 		slices.Sort(got)
