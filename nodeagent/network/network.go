@@ -41,6 +41,8 @@ type Network struct {
 	wake, disturbed, moved      wake.Signal
 	released                    chan struct{}
 	tableTouched, policiesStale atomic.Bool
+	// usedGroups holds the names of the groups of peers that the rules of NetworkPolicies were made from.
+	usedGroups sync.Map
 
 	mu       sync.Mutex
 	podCIDR  netip.Prefix

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -35,7 +36,7 @@ func (n *Network) watchPolicies() error {
 	_, podsErr := n.opts.OwnPods.Informer().AddEventHandler(relabelled)
 	_, groupsErr := published.AddEventHandler(cache.FilteringResourceEventHandler{Handler: always, FilterFunc: func(obj any) bool {
 		slice, ok := obj.(*discoveryv1.EndpointSlice)
-		return !ok || groupsOf(slice) != nil
+		return !ok || slices.ContainsFunc(groupsOf(slice), n.usesGroup)
 	}})
 	return errors.Join(policiesErr, podsErr, groupsErr, published.AddIndexers(cache.Indexers{
 		byGroup: func(obj any) ([]string, error) { return groupsOf(obj.(*discoveryv1.EndpointSlice)), nil },
@@ -48,6 +49,11 @@ func groupsOf(slice *discoveryv1.EndpointSlice) []string {
 		return []string{group}
 	}
 	return nil
+}
+
+func (n *Network) usesGroup(group string) bool {
+	_, used := n.usedGroups.Load(group)
+	return used
 }
 
 func (n *Network) policiesChanged() {
@@ -64,6 +70,7 @@ func (n *Network) stagePolicies() {
 	if !n.policiesStale.Swap(false) {
 		return
 	}
+	n.usedGroups.Clear()
 	// A cache cannot fail to list.
 	policies, _ := n.opts.Policies.Lister().List(labels.Everything())
 	if len(policies) == 0 {
@@ -84,6 +91,7 @@ func (n *Network) stagePolicies() {
 }
 
 func (n *Network) members(group string) map[uint16][]netip.Addr {
+	n.usedGroups.Store(group, nil)
 	members := map[uint16][]netip.Addr{}
 	published, _ := n.opts.EndpointSlices.Informer().GetIndexer().ByIndex(byGroup, group) // The index exists.
 	for _, obj := range published {

@@ -55,8 +55,7 @@ func (d direction) name() string { return "policy/" + strings.ToLower(string(d.p
 
 // Render returns the rules.
 func Render(w World) nft.Objects {
-	r := renderer{nft.NewObjects(), w}
-	r.Policies = slices.SortedFunc(slices.Values(w.Policies), func(a, b *networkingv1.NetworkPolicy) int { return strings.Compare(a.Name, b.Name) })
+	r := renderer{nft.NewObjects(), w, w.policiesByPod()}
 	r.Chains[allowChain] = nft.Chain{Rules: []nft.Rule{nft.Accept}}
 	known := nft.Join(nft.Established, nft.Accept)
 	// Each direction has a base chain of its own, since a connection must pass both.
@@ -83,6 +82,7 @@ func Render(w World) nft.Objects {
 type renderer struct {
 	nft.Objects
 	World
+	selecting map[*corev1.Pod][]*networkingv1.NetworkPolicy
 }
 
 // pod isolates a pod in a direction, if any policy says so. One whose labels are no longer known is cut off.
@@ -90,10 +90,7 @@ func (r renderer) pod(d direction, addr netip.Addr, pod *corev1.Pod) {
 	isolated := pod == nil
 	// A pod may always reach itself, which through a Service takes it past these rules.
 	rules := []nft.Rule{nft.Join(d.peer(netip.PrefixFrom(addr, 32)), nft.Accept)}
-	for _, policy := range r.Policies {
-		if !selects(policy, pod) {
-			continue
-		}
+	for _, policy := range r.selecting[pod] {
 		allowed, governs := netpolicy.Rules(policy, d.policyType)
 		isolated = isolated || governs
 		for i, rule := range allowed {
@@ -118,12 +115,18 @@ func (r renderer) pod(d direction, addr netip.Addr, pod *corev1.Pod) {
 	}
 }
 
-func selects(policy *networkingv1.NetworkPolicy, pod *corev1.Pod) bool {
-	if pod == nil || pod.Namespace != policy.Namespace {
-		return false
+// policiesByPod returns the policies that select each pod, in order of name.
+func (w World) policiesByPod() map[*corev1.Pod][]*networkingv1.NetworkPolicy {
+	selecting := map[*corev1.Pod][]*networkingv1.NetworkPolicy{}
+	for _, policy := range slices.SortedFunc(slices.Values(w.Policies), func(a, b *networkingv1.NetworkPolicy) int { return strings.Compare(a.Name, b.Name) }) {
+		selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector)
+		for _, pod := range w.Pods {
+			if err == nil && pod != nil && pod.Namespace == policy.Namespace && selector.Matches(labels.Set(pod.Labels)) {
+				selecting[pod] = append(selecting[pod], policy)
+			}
+		}
 	}
-	selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector)
-	return err == nil && selector.Matches(labels.Set(pod.Labels))
+	return selecting
 }
 
 func peersOf(rule string) string { return rule + "/peers" }
