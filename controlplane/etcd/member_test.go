@@ -12,8 +12,6 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-
-	"wherry.dev/wherry/internal/datadir"
 )
 
 func check(t *testing.T, err error) {
@@ -173,14 +171,14 @@ func TestADatabaseShrinksOnlyIfItStaysMostlyEmpty(t *testing.T) {
 }
 
 func TestShrinkingDoesNotWaitAtTheStartOrOnAShortDisk(t *testing.T) {
-	const plenty, short = datadir.Reserve, datadir.Reserve - 1
+	const used, plenty, short = 300 << 20, 2 << 30, 1200 << 20
 	var m Member
 	for i, step := range []struct {
 		isSparse bool
 		free     uint64
 		want     bool
 	}{{true, plenty, true}, {false, short, false}, {true, plenty, false}, {true, short, true}} {
-		if got := m.shrinkIsDue(step.isSparse, step.free); got != step.want {
+		if got := m.shrinkIsDue(step.isSparse, used, step.free); got != step.want {
 			t.Errorf("check %d, %+v: got %t", i, step, got)
 		}
 	}

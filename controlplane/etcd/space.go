@@ -25,6 +25,7 @@ const (
 	// sparseChecks in a row must find the database mostly empty before it is rewritten, which holds up every request and
 	// takes tens of MiB. They outlast two compactions: under steady writes each frees half, which is used again by the next.
 	sparseChecks = 12
+	roomToWait   = 1 << 30
 	// The database has headroom allocated beyond its end, so that it can finish a batch on a disk that another
 	// program has just filled.
 	maxBatchBytes, headroom = 4 << 20, 16 << 20
@@ -73,7 +74,7 @@ func (m *Member) Reclaim(ctx context.Context) {
 	defer m.allocate()
 	var err error
 	size, used := m.server.Backend().Size(), m.server.Backend().SizeInUse()
-	isDue := m.shrinkIsDue(size-used > max(used, m.server.Cfg.QuotaBackendBytes/64), datadir.FreeBytes(m.config.Dir))
+	isDue := m.shrinkIsDue(size-used > max(used, m.server.Cfg.QuotaBackendBytes/64), uint64(used), datadir.FreeBytes(m.config.Dir))
 	if alarms := m.ownAlarms(); len(alarms) > 0 {
 		err = m.recoverFrom(ctx, alarms)
 	} else if isDue {
@@ -84,12 +85,12 @@ func (m *Member) Reclaim(ctx context.Context) {
 	}
 }
 
-// shrinkIsDue counts one check. It does not wait at the start, when no request is held up, nor while the disk is short.
-func (m *Member) shrinkIsDue(isSparse bool, freeOnDisk uint64) bool {
+// shrinkIsDue counts one check. It does not wait at the start, before this server takes requests, nor if the disk may soon lack room for the copy.
+func (m *Member) shrinkIsDue(isSparse bool, used, freeOnDisk uint64) bool {
 	if m.patience--; !isSparse {
 		m.patience = sparseChecks
 	}
-	return isSparse && (m.patience <= 0 || freeOnDisk < datadir.Reserve)
+	return isSparse && (m.patience <= 0 || freeOnDisk < used+roomToWait)
 }
 
 // Full reports whether the store refuses writes for lack of room.
