@@ -102,16 +102,16 @@ func (r *reconciler) wakeFor(pods ...*corev1.Pod) {
 func (r *reconciler) follow(name string) (g group, isWanted bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, policy := range r.askers(name) {
-		for _, asked := range netpolicy.Groups(policy) {
-			if asked.Name() == name {
-				r.followed[name] = parse(asked)
-				return r.followed[name], true
-			}
-		}
+	askers := r.askers(name)
+	if len(askers) == 0 {
+		delete(r.followed, name)
+		return g, false
 	}
-	delete(r.followed, name)
-	return g, false
+	if _, known := r.followed[name]; !known {
+		asked := netpolicy.Groups(askers[0])
+		r.followed[name] = parse(asked[slices.IndexFunc(asked, func(g netpolicy.Group) bool { return g.Name() == name })])
+	}
+	return r.followed[name], true
 }
 
 func (r *reconciler) reconcile(ctx context.Context, name string) (time.Duration, error) {

@@ -31,16 +31,7 @@ func newAttempt(w *world, p *pod) (*attempt, string) {
 	if a.volumes, obstacle = w.storage.volumesOf(p); obstacle != "" {
 		return nil, obstacle
 	}
-	own, others := a.clues()
-	var found []*pod
-	for _, n := range w.nodes {
-		if found = n.find(own, found[:0]); n.withAffinity > 0 {
-			found = n.find(others, found)
-		}
-		for _, other := range found {
-			a.count(other, n, +1)
-		}
-	}
+	a.countOthers()
 	return a, ""
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 // A clue finds the pods on a node that may bear on another: those that have a label, or if demanded is set, those with
-// a term of affinity that demands it. No label stands for all pods, or for the terms that demand none.
+// a term of affinity that demands it. One without a label stands for all pods, or for the terms that demand none.
 type clue struct {
 	key, value string
 	demanded   bool
@@ -24,8 +24,23 @@ func demandOf(selector labels.Selector) clue {
 	return clue{}
 }
 
-// clues lead to every pod that the attempt has to count. own are those for the pod's own rules, and others those for theirs.
-func (a *attempt) clues() (own, others []clue) {
+// countOthers counts the pods that bear on the attempt: by the pod's own rules, or by theirs.
+func (a *attempt) countOthers() {
+	own, theirs := a.clues()
+	var found []*pod
+	for _, n := range a.nodes {
+		if found = found[:0]; slices.Contains(own, clue{}) {
+			found = append(found, n.pods...)
+		} else if found = n.find(own, found); n.withAffinity > 0 {
+			found = n.find(theirs, found)
+		}
+		for _, other := range found {
+			a.count(other, n, +1)
+		}
+	}
+}
+
+func (a *attempt) clues() (own, theirs []clue) {
 	for _, t := range a.pod.terms() {
 		own = append(own, demandOf(t.selector))
 	}
@@ -35,11 +50,11 @@ func (a *attempt) clues() (own, others []clue) {
 	if slices.ContainsFunc(a.volumes.claims, isForOnePod) {
 		own = append(own, clue{})
 	}
-	others = []clue{{demanded: true}}
+	theirs = []clue{{demanded: true}}
 	for key, value := range a.pod.Labels {
-		others = append(others, clue{key, value, true})
+		theirs = append(theirs, clue{key, value, true})
 	}
-	return own, others
+	return own, theirs
 }
 
 // find adds the pods that the clues lead to, unless they are among those found. The index is made on first use,
@@ -63,7 +78,6 @@ func (n *node) find(clues []clue, found []*pod) []*pod {
 
 func (n *node) file(p *pod) {
 	under := func(c clue) { n.index[c] = append(n.index[c], p) }
-	under(clue{})
 	for key, value := range p.Labels {
 		under(clue{key: key, value: value})
 	}
