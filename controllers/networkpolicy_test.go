@@ -41,6 +41,8 @@ func TestAPolicysPeersFollowEachThingThatTheyDependOn(t *testing.T) {
 	awaitPeers(addr)
 	s.delete(published()[0])
 	awaitPeers(addr)
+	edit(system, published()[0].Name, func(slice *discoveryv1.EndpointSlice) { slice.Labels = nil })
+	awaitPeers(addr)
 	s.delete(twin)
 	edit(s, "web", func(pod *corev1.Pod) { pod.Labels = nil })
 	awaitPeers()

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -27,6 +26,7 @@ type reconciler struct {
 	dns        netip.Addr
 	namespaces control.Store[*corev1.Namespace]
 	nodes      control.Store[*corev1.Node]
+	published  control.Store[*discoveryv1.EndpointSlice]
 	selected   func(namespace string, selector labels.Selector) []*corev1.Pod
 	askers     func(group string) []*networkingv1.NetworkPolicy
 	slicesOf   func(group string) []*discoveryv1.EndpointSlice
@@ -42,11 +42,11 @@ func Add(m *control.Manager, dns netip.Addr) {
 	pods := control.Cache[*corev1.Pod](m)
 	r := &reconciler{
 		m: m, dns: dns, namespaces: control.Cache[*corev1.Namespace](m), nodes: control.Cache[*corev1.Node](m), selected: pods.BySelector(),
-		askers: policies.Index("group", groupsAskedFor), slicesOf: published.Index("group", groupListed), followed: map[string]group{},
+		published: published, askers: policies.Index("group", groupsAskedFor), slicesOf: published.Index("group", netpolicy.ListedBy), followed: map[string]group{},
 	}
 	r.c = control.New(m, "network-policy", control.Workers, r.reconcile)
 	policies.OnEither(func(policy *networkingv1.NetworkPolicy) { r.enqueue(groupsAskedFor(policy)) })
-	published.OnEither(func(s *discoveryv1.EndpointSlice) { r.enqueue(groupListed(s)) })
+	published.OnEither(func(s *discoveryv1.EndpointSlice) { r.enqueue(netpolicy.ListedBy(s)) })
 	r.namespaces.OnEither(func(namespace *corev1.Namespace) { r.wake(func(g group) bool { return g.covers(namespace) }) })
 	r.nodes.OnEither(func(node *corev1.Node) { r.wakeFor(ingressPods(node)...) })
 	pods.OnChange(func(old, now *corev1.Pod) {
@@ -61,13 +61,6 @@ func groupsAskedFor(policy *networkingv1.NetworkPolicy) (names []string) {
 		names = append(names, g.Name())
 	}
 	return names
-}
-
-func groupListed(s *discoveryv1.EndpointSlice) []string {
-	if name := s.Labels[netpolicy.GroupLabel]; name != "" && s.Namespace == metav1.NamespaceSystem {
-		return []string{name}
-	}
-	return nil
 }
 
 func (r *reconciler) enqueue(names []string) {
@@ -119,16 +112,20 @@ func (r *reconciler) reconcile(ctx context.Context, name string) (time.Duration,
 	if g, isWanted := r.follow(name); isWanted {
 		want = plan(g, world{Namespaces: r.namespaces.All(), Selected: r.selected, Nodes: r.nodes.All, DNS: r.dns})
 	}
-	have := r.slicesOf(name)
-	changing := control.Each(have, func(s *discoveryv1.EndpointSlice) error {
-		wanted := want[s.Name]
-		if wanted == nil {
-			return r.m.Delete(ctx, s)
-		}
-		return control.Change(ctx, r.m, s, func(s *discoveryv1.EndpointSlice) { s.Endpoints, s.Ports = wanted.Endpoints, wanted.Ports })
-	})
-	for _, s := range have {
-		delete(want, s.Name)
+	unwanted := slices.DeleteFunc(r.slicesOf(name), func(s *discoveryv1.EndpointSlice) bool { return want[s.Name] != nil })
+	return 0, errors.Join(
+		control.Each(unwanted, func(s *discoveryv1.EndpointSlice) error { return r.m.Delete(ctx, s) }),
+		control.Each(slices.Collect(maps.Values(want)), func(s *discoveryv1.EndpointSlice) error { return r.publish(ctx, s) }),
+	)
+}
+
+// publish looks for the slice by its name, so that it also mends one which has lost its labels.
+func (r *reconciler) publish(ctx context.Context, want *discoveryv1.EndpointSlice) error {
+	have := r.published.Get(want.Namespace, want.Name)
+	if have == nil {
+		return r.m.Create(ctx, want)
 	}
-	return 0, errors.Join(changing, control.Each(slices.Collect(maps.Values(want)), func(s *discoveryv1.EndpointSlice) error { return r.m.Create(ctx, s) }))
+	return control.Change(ctx, r.m, have, func(s *discoveryv1.EndpointSlice) {
+		s.Labels, s.Endpoints, s.Ports = labels.Merge(s.Labels, want.Labels), want.Endpoints, want.Ports
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -19,6 +20,15 @@ import (
 
 // GroupLabel holds the name of the Group that an EndpointSlice in kube-system lists.
 const GroupLabel = "wherry.dev/policy-group"
+
+// ListedBy returns the name of the Group that a slice lists, if any, as an index takes it. It trusts only kube-system:
+// elsewhere a tenant could add itself to a group.
+func ListedBy(slice *discoveryv1.EndpointSlice) []string {
+	if group := slice.Labels[GroupLabel]; group != "" && slice.Namespace == metav1.NamespaceSystem {
+		return []string{group}
+	}
+	return nil
+}
 
 // A Group is the pods that a peer of a policy stands for. Policies that ask alike share one.
 type Group struct {

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
@@ -36,19 +35,11 @@ func (n *Network) watchPolicies() error {
 	_, podsErr := n.opts.OwnPods.Informer().AddEventHandler(relabelled)
 	_, groupsErr := published.AddEventHandler(cache.FilteringResourceEventHandler{Handler: always, FilterFunc: func(obj any) bool {
 		slice, ok := obj.(*discoveryv1.EndpointSlice)
-		return !ok || slices.ContainsFunc(groupsOf(slice), n.usesGroup)
+		return !ok || slices.ContainsFunc(netpolicy.ListedBy(slice), n.usesGroup)
 	}})
 	return errors.Join(policiesErr, podsErr, groupsErr, published.AddIndexers(cache.Indexers{
-		byGroup: func(obj any) ([]string, error) { return groupsOf(obj.(*discoveryv1.EndpointSlice)), nil },
+		byGroup: func(obj any) ([]string, error) { return netpolicy.ListedBy(obj.(*discoveryv1.EndpointSlice)), nil },
 	}))
-}
-
-// groupsOf trusts only kube-system. Elsewhere a tenant could add itself to a group.
-func groupsOf(slice *discoveryv1.EndpointSlice) []string {
-	if group := slice.Labels[netpolicy.GroupLabel]; group != "" && slice.Namespace == metav1.NamespaceSystem {
-		return []string{group}
-	}
-	return nil
 }
 
 func (n *Network) usesGroup(group string) bool {
