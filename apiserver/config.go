@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	apimachineryversion "k8s.io/apimachinery/pkg/version"
@@ -28,6 +27,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/component-base/compatibility"
 	aggregator "k8s.io/kube-aggregator/pkg/apiserver"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"wherry.dev/wherry/apiserver/admission"
 	"wherry.dev/wherry/apiserver/authn"
@@ -70,7 +70,7 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.informers = informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(dropManagedFields))
+	s.informers = informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(cache.TransformStripManagedFields()))
 	c.FlowControl = flowcontrol.New(s.informers, client.FlowcontrolV1(), c.MaxRequestsInFlight+c.MaxMutatingRequestsInFlight)
 
 	slices, err := proxy.NewEndpointSliceIndexerGetter(s.informers.Discovery().V1().EndpointSlices())
@@ -144,13 +144,6 @@ func (s *Server) configureAudit(c *config) error {
 	audit.PolicyFile, audit.LogOptions.Path = s.opts.AuditPolicy, s.opts.AuditLog
 	audit.LogOptions.MaxSize, audit.LogOptions.MaxBackups = 100, 5
 	return audit.ApplyTo(&c.Config)
-}
-
-func dropManagedFields(obj any) (any, error) {
-	if object, err := meta.Accessor(obj); err == nil {
-		object.SetManagedFields(nil)
-	}
-	return obj, nil
 }
 
 // buildVersion reports Wherry's build at /version.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"wherry.dev/wherry/internal/readahead"
 )
@@ -42,12 +43,7 @@ func newAPI(config *rest.Config, node string) (*api, error) {
 	factory := func(selector fields.Selector) informers.SharedInformerFactory {
 		return informers.NewSharedInformerFactoryWithOptions(client, 0,
 			informers.WithTweakListOptions(func(o *metav1.ListOptions) { o.FieldSelector = selector.String() }),
-			informers.WithTransform(func(object any) (any, error) {
-				if m, ok := object.(metav1.Object); ok {
-					m.SetManagedFields(nil)
-				}
-				return object, nil
-			}))
+			informers.WithTransform(cache.TransformStripManagedFields()))
 	}
 	return &api{
 		Interface: client, leases: leases.Leases(corev1.NamespaceNodeLease),

@@ -104,7 +104,7 @@ type shared struct {
 	lean    *shared
 }
 
-// withoutManagedFields is for the watches that every node keeps. No agent reads those, and they are a third of a Service or an EndpointSlice.
+// withoutManagedFields is for the watches that every node keeps. No agent reads those.
 func withoutManagedFields(obj runtime.Object) runtime.Object {
 	s, isShared := obj.(*shared)
 	if !isShared {

@@ -27,9 +27,10 @@ func demandOf(selector labels.Selector) clue {
 // countOthers counts the pods that bear on the attempt: by the pod's own rules, or by theirs.
 func (a *attempt) countOthers() {
 	own, theirs := a.clues()
+	allBear := slices.Contains(own, clue{})
 	var found []*pod
 	for _, n := range a.nodes {
-		if found = found[:0]; slices.Contains(own, clue{}) {
+		if found = found[:0]; allBear {
 			found = append(found, n.pods...)
 		} else if found = n.find(own, found); n.withAffinity > 0 {
 			found = n.find(theirs, found)

@@ -25,7 +25,8 @@ const (
 	// sparseChecks in a row must find the database mostly empty before it is rewritten, which holds up every request and
 	// takes tens of MiB. They outlast two compactions: under steady writes each frees half, which is used again by the next.
 	sparseChecks = 12
-	roomToWait   = 1 << 30
+	// roomToWait is what the disk must have free, beyond the size of the copy, for the rewrite to be put off.
+	roomToWait = 1 << 30
 	// The database has headroom allocated beyond its end, so that it can finish a batch on a disk that another
 	// program has just filled.
 	maxBatchBytes, headroom = 4 << 20, 16 << 20

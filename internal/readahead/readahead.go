@@ -10,7 +10,7 @@ import (
 const bufferBytes = 32 << 10
 
 // Wrap makes watches of whole resources read all that has arrived at once. client-go reads one event at a time, and
-// HTTP/2 tells the server of every 4 KiB that was read, which costs a server with many nodes as much as sending them.
+// HTTP/2 tells the server of every 4 KiB that was read, which a server with many nodes then has to read in turn.
 func Wrap(next http.RoundTripper) http.RoundTripper { return transport{next} }
 
 type transport struct{ http.RoundTripper }
