@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// The heap grows by this much of itself between collections. The second is Go's default.
-	leastGrowth, mostGrowth = 33, 100
+	// The heap grows by this much of itself between collections. Go's default is 100.
+	leastGrowth, mostGrowth = 33, 200
+	// Between these numbers of busy cores, the growth that is earned goes from none to mostGrowth.
+	lightWork, heavyWork = 0.4, 1.4
 	// largestRoom keeps a large heap from doubling, at the price of more collections.
 	largestRoom = 256 << 20
 	// workMemory is the time over which past work is forgotten.
@@ -59,7 +61,7 @@ func paceCollector(ctx context.Context) {
 type workload struct {
 	at  time.Time
 	cpu time.Duration
-	// earned is the highest that cores has lately been, up to what earns mostGrowth.
+	// earned is the highest that cores has lately been, up to heavyWork.
 	cores, earned float64
 }
 
@@ -68,12 +70,13 @@ func (w *workload) note(now time.Time, cpu time.Duration) {
 	elapsed := max(now.Sub(w.at), 1).Seconds()
 	kept := math.Exp(-elapsed / workMemory.Seconds())
 	w.at, w.cpu, w.cores = now, cpu, kept*w.cores+(1-kept)*(cpu-w.cpu).Seconds()/elapsed
-	w.earned = max(w.earned*math.Exp(-elapsed/roomMemory.Seconds()), min(w.cores, mostGrowth/100.0))
+	w.earned = max(w.earned*math.Exp(-elapsed/roomMemory.Seconds()), min(w.cores, heavyWork))
 }
 
-// growthPercent follows the share of a core that is in use. Between its limits, the collector's own share stays the same.
+// growthPercent gives no room to light work, which leaves CPU to spare for the collector.
 func (w *workload) growthPercent(live uint64) int {
-	return max(leastGrowth, min(int(100*w.earned), int(100*largestRoom/max(live, 1))))
+	earned := math.Round(mostGrowth * (w.earned - lightWork) / (heavyWork - lightWork))
+	return max(leastGrowth, min(int(earned), int(100*largestRoom/max(live, 1))))
 }
 
 func cpuTime() time.Duration {

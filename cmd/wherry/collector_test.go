@@ -29,10 +29,11 @@ func TestTheHeapGetsRoomOnlyWhileWorkIsHeavy(t *testing.T) {
 	}{
 		{"the start", 0, 0, time.Second, 0, 33},
 		{"light work", 0.1, time.Minute, time.Second, 30 * mib, 33},
-		{"a short burst", 1.5, 200 * time.Millisecond, 100 * time.Millisecond, 30 * mib, 35},
-		{"moderate work", 0.605, time.Minute, time.Second, 30 * mib, 60},
-		{"heavy work", 1.5, 2 * time.Second, 100 * time.Millisecond, 30 * mib, 100},
-		{"a pause", 0, 3 * time.Second, 3 * time.Second, 30 * mib, 95},
+		{"a short burst", 1.5, 200 * time.Millisecond, 100 * time.Millisecond, 30 * mib, 33},
+		{"half a core", 0.5, time.Minute, time.Second, 30 * mib, 33},
+		{"moderate work", 0.9, time.Minute, time.Second, 30 * mib, 100},
+		{"heavy work", 1.5, 2 * time.Second, 100 * time.Millisecond, 30 * mib, 200},
+		{"a pause", 0, 3 * time.Second, 3 * time.Second, 30 * mib, 186},
 		{"heavy work on a large heap", 1.5, time.Minute, 3 * time.Second, 512 * mib, 50},
 		{"heavy work on a huge heap", 1.5, time.Minute, 3 * time.Second, 4096 * mib, 33},
 		{"rest", 0.01, 70 * time.Second, 70 * time.Second, 30 * mib, 33},
@@ -50,8 +51,8 @@ func TestRoomDoesNotDependOnHowOftenCollectionsCome(t *testing.T) {
 		for _, cores := range rapid.SliceOf(rapid.Float64Range(0, 2)).Draw(t, "cores") {
 			often.work(cores, time.Second, 10*time.Millisecond)
 			seldom.work(cores, time.Second, time.Second)
-			// A peak between two collections may be dated a second early, in which room fades by under two points.
-			if a, b := often.growthPercent(mib), seldom.growthPercent(mib); a > b+2 || b > a+1 {
+			// A peak between two collections may be dated a second early, in which room fades by under five points.
+			if a, b := often.growthPercent(mib), seldom.growthPercent(mib); a > b+5 || b > a+1 {
 				t.Fatalf("the heap may grow by %d%% or by %d%%", a, b)
 			}
 		}
