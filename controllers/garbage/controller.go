@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -42,7 +43,7 @@ type collector struct {
 	c *control.Controller[key]
 	// confirmed returns the owners that the server said are gone.
 	confirmed func() *lru.Cache
-	// witnessed holds the owners whose deletion we saw.
+	// witnessed holds the owners whose deletion we saw, of the kinds that can cease to be served.
 	witnessed *lru.Cache
 }
 
@@ -61,9 +62,11 @@ func (g *collector) enqueue(kind schema.GroupKind, obj client.Object) {
 func (g *collector) notice(kind schema.GroupKind, old, now client.Object) {
 	ownersChanged := old == nil || now == nil || !equality.Semantic.DeepEqual(old.GetOwnerReferences(), now.GetOwnerReferences())
 	if now == nil {
-		g.m.Dependents(old.GetUID(), func(kind schema.GroupKind, dependent client.Object) {
-			g.witnessed.Add(old.GetUID(), nil)
-			g.enqueue(kind, dependent)
+		g.m.Dependents(old.GetUID(), func(dependentKind schema.GroupKind, dependent client.Object) {
+			if !scheme.Scheme.IsGroupRegistered(kind.Group) {
+				g.witnessed.Add(old.GetUID(), nil)
+			}
+			g.enqueue(dependentKind, dependent)
 		})
 	} else if (ownersChanged && len(now.GetOwnerReferences()) > 0) || awaits(now, metav1.FinalizerOrphanDependents) || isWaiting(now) {
 		g.enqueue(kind, now)
