@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"wherry.dev/wherry/apiserver/authn"
+	"wherry.dev/wherry/internal/cluster"
 )
 
 // Direct returns a copy of a client's configuration for a part of this process. Its requests pass through all the
@@ -39,7 +40,7 @@ func (s *Server) Direct(config *rest.Config, caller user.Info) *rest.Config {
 // prolongWatch lets a watch of a built-in kind last as long as its client. Informers end theirs within ten minutes in case
 // the connection has died, and here is none. Each new one would leave its parts among the garbage of that moment, and so keep pages in use.
 func (s *Server) prolongWatch(u *url.URL) {
-	if !strings.Contains(u.RawQuery, "watch=true") {
+	if !cluster.AsksToWatch(u) {
 		return
 	}
 	if group, _, _ := strings.Cut(strings.TrimPrefix(u.Path, "/apis/"), "/"); s.registry.Scheme.IsGroupRegistered(group) {

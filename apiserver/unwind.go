@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
-	"strings"
 	"sync"
 
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -28,7 +27,7 @@ func withFilters(api http.Handler, c *genericapiserver.Config) http.Handler {
 	}
 	filters := genericapiserver.DefaultBuildHandlerChain(unwindWatches(api), c)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.Contains(r.URL.RawQuery, "watch=") {
+		if cluster.AsksToWatch(r.URL) {
 			e := &exchange{writer: w}
 			defer e.await()
 			r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, e))

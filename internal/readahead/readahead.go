@@ -5,6 +5,8 @@ import (
 	"bufio"
 	"io"
 	"net/http"
+
+	"wherry.dev/wherry/internal/cluster"
 )
 
 const bufferBytes = 32 << 10
@@ -20,7 +22,7 @@ func (t transport) WrappedRoundTripper() http.RoundTripper { return t.RoundTripp
 
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := t.RoundTripper.RoundTrip(r)
-	if query := r.URL.Query(); err == nil && query.Has("watch") && !query.Has("fieldSelector") {
+	if err == nil && cluster.AsksToWatch(r.URL) && !r.URL.Query().Has("fieldSelector") {
 		response.Body = body{bufio.NewReaderSize(response.Body, bufferBytes), response.Body}
 	}
 	return response, err
