@@ -90,6 +90,21 @@ func TestDependentStaysWhileAnyOwnerMight(t *testing.T) {
 	}
 }
 
+func TestAnOwnerSeenToGoIsGoneThoughItsKindIsNotServed(t *testing.T) {
+	s := newSpace(t)
+	owner := create[*corev1.ConfigMap](s, "owner", "")
+	unserved := s.widget("unserved.example.com", owner.Name)
+	unserved.SetUID(owner.UID)
+	create[*corev1.Secret](s, "dependent", "%s", ownedBy(unserved))
+	// Once this one has gone, the cache of Secrets has the dependent.
+	marker := create[*corev1.ConfigMap](s, "marker", "")
+	create[*corev1.Secret](s, "marked", "%s", ownedBy(marker))
+	s.delete(marker)
+	awaitGone[*corev1.Secret](s, "marked")
+	s.delete(owner)
+	awaitGone[*corev1.Secret](s, "dependent")
+}
+
 func (s space) widget(group, name string) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": group + "/v1", "kind": "Widget", "metadata": map[string]any{"namespace": s.name, "name": name},

@@ -17,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -31,6 +30,8 @@ const (
 	recheck = time.Minute
 	// remembered is how many dead owners are kept in mind, to spare their dependents a request each.
 	remembered = 512
+	// witnessLull outlasts the wait between retries, so a deletion is not forgotten while a dependent is still being tried.
+	witnessLull = 5 * time.Minute
 )
 
 type key struct {
@@ -41,16 +42,14 @@ type key struct {
 type collector struct {
 	m *control.Manager
 	c *control.Controller[key]
-	// confirmed returns the owners that the server said are gone.
-	confirmed func() *lru.Cache
-	// witnessed holds the owners whose deletion we saw, of the kinds that can cease to be served.
-	witnessed *lru.Cache
+	// confirmed returns the owners that the server said are gone, and witnessed those whose deletion we saw.
+	confirmed, witnessed func() *lru.Cache
 }
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	g := &collector{m: m, witnessed: lru.New(remembered)}
-	g.confirmed = transient.Func(recheck, func() *lru.Cache { return lru.New(remembered) })
+	owners := func() *lru.Cache { return lru.New(remembered) }
+	g := &collector{m: m, confirmed: transient.Func(recheck, owners), witnessed: transient.Func(witnessLull, owners)}
 	g.c = control.New(m, "garbage-collector", workers, g.reconcile)
 	m.OnAnyChange(g.notice)
 }
@@ -62,11 +61,9 @@ func (g *collector) enqueue(kind schema.GroupKind, obj client.Object) {
 func (g *collector) notice(kind schema.GroupKind, old, now client.Object) {
 	ownersChanged := old == nil || now == nil || !equality.Semantic.DeepEqual(old.GetOwnerReferences(), now.GetOwnerReferences())
 	if now == nil {
-		g.m.Dependents(old.GetUID(), func(dependentKind schema.GroupKind, dependent client.Object) {
-			if !scheme.Scheme.IsGroupRegistered(kind.Group) {
-				g.witnessed.Add(old.GetUID(), nil)
-			}
-			g.enqueue(dependentKind, dependent)
+		g.m.Dependents(old.GetUID(), func(kind schema.GroupKind, dependent client.Object) {
+			g.witnessed().Add(old.GetUID(), nil)
+			g.enqueue(kind, dependent)
 		})
 	} else if (ownersChanged && len(now.GetOwnerReferences()) > 0) || awaits(now, metav1.FinalizerOrphanDependents) || isWaiting(now) {
 		g.enqueue(kind, now)
@@ -152,7 +149,7 @@ func (g *collector) ownerState(ctx context.Context, dependent client.Object, ref
 	}
 	// A definition takes its objects with it, and may be gone itself before we can ask about them.
 	unserved := unwatched
-	if _, saw := g.witnessed.Get(ref.UID); saw {
+	if _, saw := g.witnessed().Get(ref.UID); saw {
 		unserved = gone
 	}
 	kind, served := g.m.Kinds.Get(kindOf(ref))
