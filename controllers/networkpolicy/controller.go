@@ -114,9 +114,17 @@ func (r *reconciler) reconcile(ctx context.Context, name string) (time.Duration,
 	}
 	unwanted := slices.DeleteFunc(r.slicesOf(name), func(s *discoveryv1.EndpointSlice) bool { return want[s.Name] != nil })
 	return 0, errors.Join(
-		control.Each(unwanted, func(s *discoveryv1.EndpointSlice) error { return r.m.Delete(ctx, s) }),
+		control.Each(unwanted, func(s *discoveryv1.EndpointSlice) error { return r.withdraw(ctx, s) }),
 		control.Each(slices.Collect(maps.Values(want)), func(s *discoveryv1.EndpointSlice) error { return r.publish(ctx, s) }),
 	)
+}
+
+// withdraw empties a slice that a finalizer keeps, since nodes would go on admitting its addresses.
+func (r *reconciler) withdraw(ctx context.Context, s *discoveryv1.EndpointSlice) error {
+	if s.DeletionTimestamp == nil {
+		return r.m.Delete(ctx, s, control.Unchanged(s))
+	}
+	return control.Change(ctx, r.m, s, func(s *discoveryv1.EndpointSlice) { s.Endpoints = nil })
 }
 
 // publish looks for the slice by its name, so that it also mends one which has lost its labels.
