@@ -18,7 +18,7 @@ const (
 	leastGrowth, mostGrowth = 33, 200
 	// Between these numbers of busy cores, the growth that is earned goes from none to mostGrowth.
 	lightWork, heavyWork = 0.4, 1.4
-	// largestRoom keeps a large heap from doubling, at the price of more collections.
+	// largestRoom keeps a large heap from multiplying, at the price of more collections.
 	largestRoom = 256 << 20
 	// workMemory is the time over which past work is forgotten.
 	workMemory = time.Second
@@ -73,7 +73,7 @@ func (w *workload) note(now time.Time, cpu time.Duration) {
 	w.earned = max(w.earned*math.Exp(-elapsed/roomMemory.Seconds()), min(w.cores, heavyWork))
 }
 
-// growthPercent gives no room to light work, which leaves CPU to spare for the collector.
+// growthPercent gives no room to light work, where the collector has little to do anyway.
 func (w *workload) growthPercent(live uint64) int {
 	earned := math.Round(mostGrowth * (w.earned - lightWork) / (heavyWork - lightWork))
 	return max(leastGrowth, min(int(earned), int(100*largestRoom/max(live, 1))))
