@@ -38,10 +38,12 @@ func TestOnlyStatelessPodsLeaveADeadHostEarly(t *testing.T) {
 			w.kind, w.name, w.spec, w.podSpec, lab.Image))
 	}
 	// state lists each pod's workload and node, whether it is ready, and whether it is being deleted.
+	// A pod has no Ready condition until its node first reports on it.
 	state := func() string {
 		return sortedWords(n.kubectl("get", "pods", `-o=go-template=
 			{{range .items}}{{.metadata.labels.app}}@{{.spec.nodeName}}
-			{{- range .status.conditions}}{{if and (eq .type "Ready") (ne .status "True")}}:unready{{end}}{{end}}
+			{{- $ready := false}}{{range .status.conditions}}{{if eq .type "Ready"}}{{$ready = eq .status "True"}}{{end}}{{end}}
+			{{- if not $ready}}:unready{{end}}
 			{{- if .metadata.deletionTimestamp}}:leaving{{end}} {{end}}`))
 	}
 	await := func(want string) {
