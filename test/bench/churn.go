@@ -31,9 +31,10 @@ const (
 )
 
 // reportChurn shows what is left after a long time of making things and deleting them. A real agent takes part.
+// The middle stretch tells what the first work costs once from what all work goes on costing, which is a leak.
 func reportChurn(ctx context.Context, binary string, length time.Duration) error {
 	s := manyNodes(binary)
-	s.patience = length + 3*historyPatience
+	s.patience = 2*length + 4*historyPatience
 	_, err := onFreshHost(ctx, s, func(ctx context.Context, host *lab.Host, s system) (rounds int, _ error) {
 		f, err := newFleet(ctx, host, s, churnNodes)
 		defer f.close()
@@ -41,7 +42,7 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 			return rounds, err
 		}
 		fmt.Println("| Rounds | Rest | Goroutines | Live heap | Gaps | Garbage and free pages | Stacks | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|---|---|")
-		for _, stretch := range []time.Duration{firstUse, length} {
+		for _, stretch := range []time.Duration{firstUse, length / 2, length} {
 			for end := time.Now().Add(stretch); time.Now().Before(end); rounds++ {
 				next := time.Now().Add(churnRound)
 				if err := errors.Join(f.churn(ctx, rounds), sleep(ctx, time.Until(next))); err != nil {
