@@ -5,9 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -90,19 +92,43 @@ func TestDependentStaysWhileAnyOwnerMight(t *testing.T) {
 	}
 }
 
-func TestAnOwnerSeenToGoIsGoneThoughItsKindIsNotServed(t *testing.T) {
+func TestAnOwnerIsNotTakenForAnotherKindWithItsUID(t *testing.T) {
 	s := newSpace(t)
-	owner := create[*corev1.ConfigMap](s, "owner", "")
-	unserved := s.widget("unserved.example.com", owner.Name)
-	unserved.SetUID(owner.UID)
-	create[*corev1.Secret](s, "dependent", "%s", ownedBy(unserved))
+	marker, namesake, owner := create[*corev1.ConfigMap](s, "marker", ""), create[*corev1.ConfigMap](s, "namesake", ""), create[*corev1.ConfigMap](s, "owner", "")
+	unserved := s.widget("unserved.example.com", namesake.Name)
+	unserved.SetUID(namesake.UID)
+	create[*corev1.Secret](s, "dependent", "%s", ownedBy(owner, unserved))
 	// Once this one has gone, the cache of Secrets has the dependent.
-	marker := create[*corev1.ConfigMap](s, "marker", "")
 	create[*corev1.Secret](s, "marked", "%s", ownedBy(marker))
 	s.delete(marker)
 	awaitGone[*corev1.Secret](s, "marked")
+	s.delete(namesake)
 	s.delete(owner)
-	awaitGone[*corev1.Secret](s, "dependent")
+	await(s, "dependent", "to keep the Widget alone", func(secret *corev1.Secret) bool {
+		return len(secret.OwnerReferences) == 1 && secret.OwnerReferences[0].Kind == "Widget"
+	})
+}
+
+func TestADependentIsCollectedAfterItsOwnersKindHasGone(t *testing.T) {
+	s := newSpace(t)
+	definition, widget := s.defineWidgets(func(client.Object) {})
+	held := create[*corev1.Secret](s, "held", "%s", ownedBy(widget))
+	// Once this one has gone, the Widgets are watched and the cache of Secrets has the other.
+	marker := s.widget(widget.GroupVersionKind().Group, "marker")
+	s.must(s.api.Create(t.Context(), marker))
+	create[*corev1.Secret](s, "marked", "%s", ownedBy(marker))
+	s.delete(marker)
+	awaitGone[*corev1.Secret](s, "marked")
+
+	create[*admissionv1.ValidatingAdmissionPolicy](s, s.name, `spec: {validations: [{expression: "false"}], matchConstraints: {
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %s}},
+  resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [secrets]}]}}`, s.name)
+	refusal := create[*admissionv1.ValidatingAdmissionPolicyBinding](s, s.name, "spec: {policyName: %s, validationActions: [Deny]}", s.name)
+	awaitEqual(s, true, func() bool { return apierrors.IsInvalid(s.api.Delete(t.Context(), held, client.DryRunAll)) })
+	s.delete(definition)
+	awaitEqual(s, true, func() bool { return apierrors.IsNotFound(s.api.Get(t.Context(), client.ObjectKeyFromObject(definition), definition)) })
+	s.delete(refusal)
+	awaitGone[*corev1.Secret](s, "held")
 }
 
 func (s space) widget(group, name string) *unstructured.Unstructured {

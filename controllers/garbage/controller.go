@@ -39,6 +39,13 @@ type key struct {
 	control.Key
 }
 
+// A departed owner is known by more than its UID, which a reference may have copied from some other object.
+type departed struct {
+	kind schema.GroupKind
+	name string
+	uid  types.UID
+}
+
 type collector struct {
 	m *control.Manager
 	c *control.Controller[key]
@@ -61,9 +68,9 @@ func (g *collector) enqueue(kind schema.GroupKind, obj client.Object) {
 func (g *collector) notice(kind schema.GroupKind, old, now client.Object) {
 	ownersChanged := old == nil || now == nil || !equality.Semantic.DeepEqual(old.GetOwnerReferences(), now.GetOwnerReferences())
 	if now == nil {
-		g.m.Dependents(old.GetUID(), func(kind schema.GroupKind, dependent client.Object) {
-			g.witnessed().Add(old.GetUID(), nil)
-			g.enqueue(kind, dependent)
+		g.m.Dependents(old.GetUID(), func(dependentKind schema.GroupKind, dependent client.Object) {
+			g.witnessed().Add(departed{kind, old.GetName(), old.GetUID()}, nil)
+			g.enqueue(dependentKind, dependent)
 		})
 	} else if (ownersChanged && len(now.GetOwnerReferences()) > 0) || awaits(now, metav1.FinalizerOrphanDependents) || isWaiting(now) {
 		g.enqueue(kind, now)
@@ -149,7 +156,7 @@ func (g *collector) ownerState(ctx context.Context, dependent client.Object, ref
 	}
 	// A definition takes its objects with it, and may be gone itself before we can ask about them.
 	unserved := unwatched
-	if _, saw := g.witnessed().Get(ref.UID); saw {
+	if _, saw := g.witnessed().Get(departed{kindOf(ref), ref.Name, ref.UID}); saw {
 		unserved = gone
 	}
 	kind, served := g.m.Kinds.Get(kindOf(ref))
