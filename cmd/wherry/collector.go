@@ -75,8 +75,8 @@ func (w *workload) note(now time.Time, cpu time.Duration) {
 
 // growthPercent gives no room to light work, where the collector has little to do anyway.
 func (w *workload) growthPercent(live uint64) int {
-	earned := math.Round(mostGrowth * (w.earned - lightWork) / (heavyWork - lightWork))
-	return max(leastGrowth, min(int(earned), int(100*largestRoom/max(live, 1))))
+	percent := math.Round(mostGrowth * (w.earned - lightWork) / (heavyWork - lightWork))
+	return max(leastGrowth, min(int(percent), int(100*largestRoom/max(live, 1))))
 }
 
 func cpuTime() time.Duration {
