@@ -126,7 +126,9 @@ func TestADependentIsCollectedAfterItsOwnersKindHasGone(t *testing.T) {
 	refusal := create[*admissionv1.ValidatingAdmissionPolicyBinding](s, s.name, "spec: {policyName: %s, validationActions: [Deny]}", s.name)
 	awaitEqual(s, true, func() bool { return apierrors.IsInvalid(s.api.Delete(t.Context(), held, client.DryRunAll)) })
 	s.delete(definition)
-	awaitEqual(s, true, func() bool { return apierrors.IsNotFound(s.api.Get(t.Context(), client.ObjectKeyFromObject(definition), definition)) })
+	awaitEqual(s, true, func() bool {
+		return apierrors.IsNotFound(s.api.Get(t.Context(), client.ObjectKeyFromObject(definition), definition))
+	})
 	s.delete(refusal)
 	awaitGone[*corev1.Secret](s, "held")
 }

@@ -64,6 +64,7 @@ func TestSilentNodeIsLostAndThenLosesItsPods(t *testing.T) {
 		})
 		return clock.Since(start)
 	}
+	began := clock.Now()
 	if took := passes(5*time.Second, func(pod *corev1.Pod) bool { return !pods.Ready(pod) }); took < 50*time.Second {
 		t.Errorf("the node was given up after %v", took)
 	}
@@ -71,8 +72,9 @@ func TestSilentNodeIsLostAndThenLosesItsPods(t *testing.T) {
 		return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeUnreachable && t.Effect == "NoExecute" })
 	})
 	await(s, "node-1", "to be untouched", func(node *corev1.Node) bool { return len(node.Spec.Taints) == 0 })
-	if took := passes(30*time.Second, pods.Terminating); took < 300*time.Second {
-		t.Errorf("the pod was evicted after %v", took)
+	// The pod's 300 s count from the taint, which may have come some steps before the pod was seen to be unready.
+	if passes(30*time.Second, pods.Terminating); clock.Since(began) < 350*time.Second {
+		t.Errorf("the pod was evicted %v after its node fell silent", clock.Since(began))
 	}
 	s.delete(silent)
 	if took := passes(10*time.Second, func(pod *corev1.Pod) bool { return pod.UID == "" }); took < 40*time.Second {

@@ -1,6 +1,7 @@
 package controllers_test
 
 import (
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +30,8 @@ func TestBuiltInVolumeBindsOnUseGrowsAndGoes(t *testing.T) {
 	await(s, "data", "to grow", func(c *corev1.PersistentVolumeClaim) bool { return c.Status.Capacity.Storage().String() == "2Gi" })
 
 	s.delete(claim)
-	create[*corev1.Pod](s, "late", podWithClaim)
+	// The scheduler may hear of this pod before it hears of the deletion, and must not place it meanwhile.
+	create[*corev1.Pod](s, "late", "%s", strings.Replace(podWithClaim, "volumes:", "nodeSelector: {zone: nowhere}, volumes:", 1))
 	await(s, "late", "to be turned away", unschedulable(`"data" is being deleted`))
 	await(s, volume, "to stay while in use", func(v *corev1.PersistentVolume) bool { return v.Status.Phase == corev1.VolumeBound })
 	s.delete(pod)

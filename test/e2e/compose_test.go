@@ -229,8 +229,14 @@ networks: {tools: {}}
 	p := newProject(t, "compose.yaml", fmt.Sprintf(file, "", "worker: {<<: *base, restart: on-failure}"))
 	p.contains("the progress", p.compose("--profile", "debug", "up"), "web: ready at node port")
 	port := p.space.kubectl("get", "service", "web-published", "-o", "jsonpath={.spec.ports[0].nodePort}")
-	p.space.run(t, "busybox", "wget", "-qO-", fmt.Sprintf("http://%s:%s/passwd", p.host.Addr(), port))
-	p.equal("the addresses of the replicas", p.space.kubectl("exec", "job/worker", "--", "sh", "-c", "nslookup -type=a web."+p.ns+".svc.cluster.local | grep -c '^Name:'"), "2")
+	eventually(t, "the node port answers", func() error {
+		_, err := p.space.Run(t.Context(), "busybox", "wget", "-qO-", fmt.Sprintf("http://%s:%s/passwd", p.host.Addr(), port))
+		return err
+	})
+	eventually(t, "the name has the addresses of both replicas", func() error {
+		got, err := p.space.tryKubectl("", "exec", "job/worker", "--", "sh", "-c", "nslookup -type=a web."+p.ns+".svc.cluster.local | grep -c '^Name:'")
+		return expect(got, "2", err)
+	})
 
 	p.write("compose.yaml", fmt.Sprintf(file, "volumes: [./made:/made]", ""))
 	p.contains("the progress", p.compose("up"), "removed job/worker", "node port "+port)
@@ -246,7 +252,8 @@ services:
 	p.refused([]string{"up"}, "setup: it has failed", "exited with status 3", "| no such table")
 	p.equal("what waited for it", p.space.kubectl("get", "deployments", "-o", "name"), "")
 
-	p.write("compose.yaml", `services: {once: {image: "busybox:lab", command: "true"}}`)
+	// Without the health check, an exit that Docker is a second late to report would pass for a start.
+	p.write("compose.yaml", `services: {once: {image: "busybox:lab", command: "true", healthcheck: {test: "false"}}}`)
 	p.refused([]string{"up"}, `give it restart: "no"`)
 	p.equal("what would run again and again", p.space.kubectl("get", "deployments", "-o", "name"), "")
 

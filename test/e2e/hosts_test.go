@@ -124,8 +124,10 @@ func TestThreeHostsMakeOneNetwork(t *testing.T) {
 	port := n.webService().Spec.Ports[0].NodePort
 	for i, pod := range pods {
 		must(t, expect(n.kubectl("logs", pod.Name), "serving on "+pod.Spec.NodeName, nil))
-		byName := n.kubectl("exec", pod.Name, "--", "sh", "-ec", "for i in $(seq 60); do timeout 5 wget -qO- web; done | sort -u")
-		must(t, expect(byName, "host-1\nhost-2\nhost-3", nil))
+		eventually(t, "the Service leads from "+pod.Spec.NodeName+" to all", func() error {
+			got, err := n.tryKubectl("", "exec", pod.Name, "--", "sh", "-ec", "for i in $(seq 60); do timeout 5 wget -qO- web; done | sort -u")
+			return expect(got, "host-1\nhost-2\nhost-3", err)
+		})
 		answered := map[string]bool{}
 		for range 60 {
 			node, err := httpGet(server.outside, addrs[i], port)

@@ -104,7 +104,9 @@ func TestThreeServersOutliveAnyOne(t *testing.T) {
 	n.awaitPod("later", "is ready", isReady)
 	n.kubectl("delete", "pod", "later")
 	n.kubectl("wait", "node/host-1", "--for=condition=Ready=Unknown", "--timeout=60s")
-	must(t, expect(n.kubectl("get", "events", "-n=default", "--field-selector=reason=NodeNotReady", "-o=jsonpath={..involvedObject.name}"), "host-1", nil))
+	eventually(t, "an Event names that node alone", func() error {
+		return expect(n.kubectl("get", "events", "-n=default", "--field-selector=reason=NodeNotReady", "-o=jsonpath={..involvedObject.name}"), "host-1", nil)
+	})
 	must(t, expect(n.kubectl("get", "endpointslice/kubernetes", "-n=default", "-o=jsonpath={..ready}"), "false true true", nil))
 
 	t.Log("the node starts while the server in its URL is down")

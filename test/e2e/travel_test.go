@@ -99,7 +99,7 @@ func TestBuiltImagesTravel(t *testing.T) {
 	build(other, tool, "hammer")
 	gives(server, tool, ifNotPresent, noPull)
 	n.kubectl("label", "node", other.Name(), names.BuilderLabel+"=true")
-	gives(server, tool, ifNotPresent, "hammer")
+	eventually(t, "the server's agent knows of the new builder", func() error { return expect(run(server, tool, ifNotPresent), "hammer", nil) })
 	gives(node, app, ifNotPresent, "mine")
 	must(t, other.process.Signal(syscall.SIGTERM))
 	must(t, other.process.Wait(t.Context()))

@@ -104,19 +104,22 @@ func TestChartSurvivesAKillInMidRollout(t *testing.T) {
 	must(t, c.process.Signal(syscall.SIGKILL))
 	_ = c.process.Wait(t.Context()) // It reports the signal.
 	c.up(t)
+	awaitLog := func(workload, version string) {
+		eventually(t, workload+" runs "+version, func() error {
+			got, err := n.tryKubectl("", "logs", workload)
+			return expect(got, version, err)
+		})
+	}
 	for _, workload := range []string{"statefulset/db", "daemonset/agent", "deployment/web"} {
 		n.kubectl("rollout", "status", workload)
-		eventually(t, workload+" runs the new version", func() error {
-			got, err := n.tryKubectl("", "logs", workload)
-			return expect(got, "v2", err)
-		})
+		awaitLog(workload, "v2")
 	}
 	for _, pod := range []string{"db-0", "db-1"} {
 		must(t, expect(n.kubectl("exec", pod, "--", "cat", "/data/versions"), "v1\nv2", nil))
 	}
 	n.kubectl("rollout", "undo", "daemonset/agent")
 	n.kubectl("rollout", "status", "daemonset/agent")
-	must(t, expect(n.kubectl("logs", "daemonset/agent"), "v1", nil))
+	awaitLog("daemonset/agent", "v1")
 
 	folder := n.kubectl("get", "pv", n.kubectl("get", "pvc/data-db-0", "-o", "jsonpath={.spec.volumeName}"), "-o", "jsonpath={.spec.local.path}")
 	helm("uninstall", "shop", "--wait")
