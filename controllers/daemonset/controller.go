@@ -11,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -33,9 +34,7 @@ func Add(m *control.Manager) {
 	owners := control.Cache[*appsv1.DaemonSet](m)
 	r := &reconciler{m: m, pods: pods.Writer{Manager: m, Events: m.Recorder("daemonset-controller")}, nodes: control.Cache[*corev1.Node](m)}
 	c := control.For(m, "daemonset", owners, r.reconcile)
-	r.family = control.NewFamily(c, owners, control.Cache[*corev1.Pod](m), func(ds *appsv1.DaemonSet) func(*corev1.Pod) bool {
-		return control.Matching[*corev1.Pod](ds.Spec.Selector)
-	})
+	r.family = control.NewFamily(c, owners, control.Cache[*corev1.Pod](m), func(ds *appsv1.DaemonSet) *metav1.LabelSelector { return ds.Spec.Selector })
 	r.family.Patience = patience
 	r.history = history.NewKeeper(m, c, kind, func(ds *appsv1.DaemonSet) history.Spec {
 		return history.Spec{Selector: ds.Spec.Selector, Template: &ds.Spec.Template, Collisions: ds.Status.CollisionCount}

@@ -30,9 +30,7 @@ func Add(m *control.Manager) {
 	r := &reconciler{m: m, events: m.Recorder("deployment-controller"), sets: control.Cache[*appsv1.ReplicaSet](m)}
 	deployments := control.Cache[*appsv1.Deployment](m)
 	r.family = control.NewFamily(control.For(m, "deployment", deployments, r.reconcile), deployments, r.sets,
-		func(d *appsv1.Deployment) func(*appsv1.ReplicaSet) bool {
-			return control.Matching[*appsv1.ReplicaSet](d.Spec.Selector)
-		})
+		func(d *appsv1.Deployment) *metav1.LabelSelector { return d.Spec.Selector })
 }
 
 func (r *reconciler) reconcile(ctx context.Context, d *appsv1.Deployment) (time.Duration, error) {

@@ -39,13 +39,8 @@ func Add(m *control.Manager) {
 	store, budgets := control.Cache[*corev1.Pod](m), control.Cache[*budget](m)
 	r := &reconciler{m, m.Recorder("disruption-controller"), store.BySelector()}
 	c := control.For(m, "disruption", budgets, r.reconcile)
-	store.OnEither(func(pod *corev1.Pod) {
-		for _, b := range budgets.In(pod.Namespace) {
-			if control.Matching[*corev1.Pod](b.Spec.Selector)(pod) {
-				c.Enqueue(control.KeyOf(b))
-			}
-		}
-	})
+	selecting := budgets.Selecting(func(b *budget) *metav1.LabelSelector { return b.Spec.Selector })
+	store.OnEither(func(pod *corev1.Pod) { control.EnqueueAll(c, selecting(pod)) })
 	// A workload can be resized without any pod changing, as when a quota refuses the new ones.
 	m.OnAnyChange(func(kind schema.GroupKind, old, now client.Object) {
 		if kind.Group == appsv1.GroupName && old != nil && now != nil && old.GetGeneration() != now.GetGeneration() {

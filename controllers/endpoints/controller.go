@@ -7,12 +7,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -49,24 +48,15 @@ func Add(m *control.Manager) {
 			c.Enqueue(serviceOf(slice))
 		}
 	})
-	// A Service can only select the pods that have any one label of its selector.
-	demanding := r.services.Index("selector", func(service *corev1.Service) []string {
+	selecting := r.services.Selecting(func(service *corev1.Service) *metav1.LabelSelector {
 		if len(service.Spec.Selector) == 0 {
 			return nil
 		}
-		key := slices.Max(slices.Collect(maps.Keys(service.Spec.Selector)))
-		return []string{control.LabelKey(service.Namespace, key, service.Spec.Selector[key])}
+		return &metav1.LabelSelector{MatchLabels: service.Spec.Selector}
 	})
 	wakeSelecting := func(pod *corev1.Pod) {
-		if len(addressesOf(pod)) == 0 {
-			return
-		}
-		for key, value := range pod.Labels {
-			for _, service := range demanding(control.LabelKey(pod.Namespace, key, value)) {
-				if selectorOf(service).Matches(labels.Set(pod.Labels)) {
-					c.Enqueue(control.KeyOf(service))
-				}
-			}
+		if len(addressesOf(pod)) > 0 {
+			control.EnqueueAll(c, selecting(pod))
 		}
 	}
 	all.OnEither(wakeSelecting)

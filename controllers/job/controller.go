@@ -40,9 +40,7 @@ func Add(m *control.Manager) {
 		jobs: control.Cache[*batchv1.Job](m), namespaces: control.Cache[*corev1.Namespace](m),
 	}
 	c := control.For(m, "job", r.jobs, r.reconcile)
-	r.family = control.NewFamily(c, r.jobs, store, func(job *batchv1.Job) func(*corev1.Pod) bool {
-		return control.Matching[*corev1.Pod](job.Spec.Selector)
-	})
+	r.family = control.NewFamily(c, r.jobs, store, func(job *batchv1.Job) *metav1.LabelSelector { return job.Spec.Selector })
 
 	leftovers := control.For(m, "job-pods", store, r.releaseLeftover)
 	r.jobs.OnChange(func(old, now *batchv1.Job) {

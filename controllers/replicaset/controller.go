@@ -8,6 +8,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -40,9 +41,7 @@ func add[T control.Object](m *control.Manager, name string, r *reconciler[T]) {
 	owners := control.Cache[T](m)
 	r.m, r.pods = m, pods.Writer{Manager: m, Events: m.Recorder(name + "-controller")}
 	r.family = control.NewFamily(control.For(m, name, owners, r.reconcile), owners, control.Cache[*corev1.Pod](m),
-		func(owner T) func(*corev1.Pod) bool {
-			return control.Matching[*corev1.Pod](r.view(owner).Spec.Selector)
-		})
+		func(owner T) *metav1.LabelSelector { return r.view(owner).Spec.Selector })
 	r.family.Patience = func(owner T, was *corev1.Pod) time.Duration { return patience(r.view(owner), was) }
 }
 

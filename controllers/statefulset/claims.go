@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,18 @@ import (
 
 	"wherry.dev/wherry/controllers/internal/control"
 )
+
+// claimStems returns the keys of a set's claims, less their ordinals.
+func claimStems(set *appsv1.StatefulSet) (stems []string) {
+	for _, template := range set.Spec.VolumeClaimTemplates {
+		stems = append(stems, set.Namespace+"/"+template.Name+"-"+set.Name+"-")
+	}
+	return slices.Compact(slices.Sorted(slices.Values(stems)))
+}
+
+func stemOf(claim *corev1.PersistentVolumeClaim) string {
+	return claim.Namespace + "/" + strings.TrimRight(claim.Name, "0123456789")
+}
 
 // ordinalOfClaim returns the ordinal that a claim's name belongs to, or -1.
 func ordinalOfClaim(set *appsv1.StatefulSet, claim *corev1.PersistentVolumeClaim) int {
@@ -54,9 +67,11 @@ func (r *reconciler) ensureClaims(ctx context.Context, seen observed, ordinal in
 }
 
 func (r *reconciler) setClaimOwners(ctx context.Context, seen observed) error {
-	claims := slices.DeleteFunc(r.claims.In(seen.Namespace), func(claim *corev1.PersistentVolumeClaim) bool {
-		return ordinalOfClaim(seen.StatefulSet, claim) < 0
-	})
+	var claims []*corev1.PersistentVolumeClaim
+	for _, stem := range claimStems(seen.StatefulSet) {
+		claims = append(claims, r.claimsWith(stem)...)
+	}
+	claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return ordinalOfClaim(seen.StatefulSet, claim) < 0 })
 	return control.Each(claims, func(claim *corev1.PersistentVolumeClaim) error {
 		return client.IgnoreNotFound(control.Change(ctx, r.m, claim, seen.setOwner))
 	})

@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -20,11 +21,12 @@ import (
 var kind = appsv1.SchemeGroupVersion.WithKind("StatefulSet")
 
 type reconciler struct {
-	m       *control.Manager
-	pods    pods.Writer
-	family  *control.Family[*appsv1.StatefulSet, *corev1.Pod]
-	history *history.Keeper[*appsv1.StatefulSet]
-	claims  control.Store[*corev1.PersistentVolumeClaim]
+	m          *control.Manager
+	pods       pods.Writer
+	family     *control.Family[*appsv1.StatefulSet, *corev1.Pod]
+	history    *history.Keeper[*appsv1.StatefulSet]
+	claims     control.Store[*corev1.PersistentVolumeClaim]
+	claimsWith func(stem string) []*corev1.PersistentVolumeClaim
 }
 
 // Add adds the controller.
@@ -32,20 +34,14 @@ func Add(m *control.Manager) {
 	owners := control.Cache[*appsv1.StatefulSet](m)
 	r := &reconciler{m: m, pods: pods.Writer{Manager: m, Events: m.Recorder("statefulset-controller")}, claims: control.Cache[*corev1.PersistentVolumeClaim](m)}
 	c := control.For(m, "statefulset", owners, r.reconcile)
-	r.family = control.NewFamily(c, owners, control.Cache[*corev1.Pod](m), func(set *appsv1.StatefulSet) func(*corev1.Pod) bool {
-		selected := control.Matching[*corev1.Pod](set.Spec.Selector)
-		return func(pod *corev1.Pod) bool { return selected(pod) && ordinalIn(pod.Name, set.Name) >= 0 }
-	})
+	r.family = control.NewFamily(c, owners, control.Cache[*corev1.Pod](m), func(set *appsv1.StatefulSet) *metav1.LabelSelector { return set.Spec.Selector })
+	r.family.Fits = func(set *appsv1.StatefulSet, pod *corev1.Pod) bool { return ordinalIn(pod.Name, set.Name) >= 0 }
 	r.history = history.NewKeeper(m, c, kind, func(set *appsv1.StatefulSet) history.Spec {
 		return history.Spec{Selector: set.Spec.Selector, Template: &set.Spec.Template, Collisions: set.Status.CollisionCount}
 	})
-	r.claims.OnEither(func(claim *corev1.PersistentVolumeClaim) {
-		for _, set := range owners.In(claim.Namespace) {
-			if ordinalOfClaim(set, claim) >= 0 {
-				c.Enqueue(control.KeyOf(set))
-			}
-		}
-	})
+	r.claimsWith = r.claims.Index("stem", func(claim *corev1.PersistentVolumeClaim) []string { return []string{stemOf(claim)} })
+	setsWith := owners.Index("stem", claimStems)
+	r.claims.OnEither(func(claim *corev1.PersistentVolumeClaim) { control.EnqueueAll(c, setsWith(stemOf(claim))) })
 }
 
 func (r *reconciler) reconcile(ctx context.Context, set *appsv1.StatefulSet) (time.Duration, error) {

@@ -18,16 +18,19 @@ import (
 type Family[O, C Object] struct {
 	// Patience, if set, says how long an owner may wait to hear that a child changed in no more than its status.
 	Patience func(owner O, was C) time.Duration
+	// Fits, if set, is what an owner asks of a child besides its labels.
+	Fits func(owner O, child C) bool
 
 	owners   Store[O]
 	children Store[C]
 	orphans  func(namespace string) []C
-	selects  func(O) func(C) bool
+	selector func(O) *metav1.LabelSelector
 }
 
 // NewFamily wakes a controller of owners when one of their children changes, or an orphan that they select.
-func NewFamily[O, C Object](c *Controller[Key], owners Store[O], children Store[C], selects func(O) func(C) bool) *Family[O, C] {
-	f := &Family[O, C]{owners: owners, children: children, selects: selects}
+func NewFamily[O, C Object](c *Controller[Key], owners Store[O], children Store[C], selector func(O) *metav1.LabelSelector) *Family[O, C] {
+	f := &Family[O, C]{owners: owners, children: children, selector: selector}
+	selecting := owners.Selecting(selector)
 	var none C
 	children.OnChange(func(old, now C) {
 		for _, child := range []C{old, now} {
@@ -41,11 +44,7 @@ func NewFamily[O, C Object](c *Controller[Key], owners Store[O], children Store[
 		if old != none && metav1.GetControllerOfNoCopy(old) == nil && labels.Equals(old.GetLabels(), now.GetLabels()) {
 			return
 		}
-		for _, owner := range owners.In(now.GetNamespace()) {
-			if selects(owner)(now) {
-				c.Enqueue(KeyOf(owner))
-			}
-		}
+		EnqueueAll(c, selecting(now))
 	})
 	f.orphans = children.Index("orphans", func(child C) []string {
 		if metav1.GetControllerOfNoCopy(child) != nil {
@@ -54,6 +53,11 @@ func NewFamily[O, C Object](c *Controller[Key], owners Store[O], children Store[
 		return []string{child.GetNamespace()}
 	})
 	return f
+}
+
+func (f *Family[O, C]) selects(owner O) func(C) bool {
+	matches := Matching[C](f.selector(owner))
+	return func(child C) bool { return matches(child) && (f.Fits == nil || f.Fits(owner, child)) }
 }
 
 func (f *Family[O, C]) patience(key Key, old, now C) time.Duration {

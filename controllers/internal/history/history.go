@@ -60,9 +60,8 @@ type Keeper[O control.Object] struct {
 // NewKeeper also wakes the owners' controller when their revisions change.
 func NewKeeper[O control.Object](m *control.Manager, c *control.Controller[control.Key], kind schema.GroupVersionKind, spec func(O) Spec) *Keeper[O] {
 	store := control.Cache[*appsv1.ControllerRevision](m)
-	return &Keeper[O]{m, kind, spec, store, control.NewFamily(c, control.Cache[O](m), store, func(owner O) func(*appsv1.ControllerRevision) bool {
-		return control.Matching[*appsv1.ControllerRevision](spec(owner).Selector)
-	})}
+	family := control.NewFamily(c, control.Cache[O](m), store, func(owner O) *metav1.LabelSelector { return spec(owner).Selector })
+	return &Keeper[O]{m, kind, spec, store, family}
 }
 
 // A History is the revisions of one owner.
