@@ -41,6 +41,7 @@ import (
 // config is what the three servers of the chain share.
 type config struct {
 	genericapiserver.Config
+	slices proxy.EndpointSliceGetter
 	// services finds an endpoint for webhooks and aggregated servers. Going straight to it works also on
 	// a server whose host has no agent, and so no rules for cluster IPs.
 	services    webhook.ServiceResolver
@@ -73,11 +74,10 @@ func (s *Server) configure(ctx context.Context) (*config, error) {
 	s.informers = informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(cache.TransformStripManagedFields()))
 	c.FlowControl = flowcontrol.New(s.informers, client.FlowcontrolV1(), c.MaxRequestsInFlight+c.MaxMutatingRequestsInFlight)
 
-	slices, err := proxy.NewEndpointSliceIndexerGetter(s.informers.Discovery().V1().EndpointSlices())
-	if err != nil {
+	if c.slices, err = proxy.NewEndpointSliceIndexerGetter(s.informers.Discovery().V1().EndpointSlices()); err != nil {
 		return nil, err
 	}
-	c.services = aggregator.NewEndpointServiceResolver(s.informers.Core().V1().Services().Lister(), slices)
+	c.services = aggregator.NewEndpointServiceResolver(s.informers.Core().V1().Services().Lister(), c.slices)
 	c.webhookAuth = webhook.NewDefaultAuthenticationInfoResolverWrapper(nil, nil, loopback, c.TracerProvider)
 
 	if err := s.configureAccess(ctx, c, client); err != nil {
@@ -122,7 +122,7 @@ func (s *Server) configureAccess(ctx context.Context, c *config, client kubernet
 		return err
 	}
 	c.Authorization.Authorizer = authz.New(nodes, rbac)
-	s.declareKinds(tokens, c.Authorization.Authorizer, rbac)
+	s.declareKinds(c, tokens, rbac)
 
 	chain, err := admission.Options(s.registry, c.Authorization.Authorizer, rbac, s.issuer.URL)
 	if err != nil {

@@ -2,7 +2,6 @@ package apiserver
 
 import (
 	"k8s.io/apiserver/pkg/authentication/authenticator"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"wherry.dev/wherry/apiserver/authz"
 	"wherry.dev/wherry/apiserver/kinds/admissionregistration"
@@ -28,14 +27,14 @@ import (
 
 // declareKinds fills the registry. Discovery lists the groups in this order, which is how kubectl
 // settles a name that two of them have.
-func (s *Server) declareKinds(tokens authenticator.Token, decider authorizer.Authorizer, roles *authz.RBAC) {
+func (s *Server) declareKinds(c *config, tokens authenticator.Token, roles *authz.RBAC) {
 	r := s.registry
 	agents := &nodeclient.Client{Registry: r, CA: s.opts.CA, CertFile: s.opts.AgentClient.Cert, KeyFile: s.opts.AgentClient.Key}
 
-	legacy := core.Install(r, core.Options{Network: s.opts.Network, Agents: agents})
+	legacy := core.Install(r, core.Options{Network: s.opts.Network, Agents: agents, Slices: c.slices})
 	apps.Install(r)
 	authentication.Install(r, legacy, s.issuer, tokens)
-	authorization.Install(r, decider, roles)
+	authorization.Install(r, c.Authorization.Authorizer, roles)
 	autoscaling.Install(r)
 	batch.Install(r)
 	certificates.Install(r)

@@ -3,6 +3,7 @@ package core
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiserver/pkg/util/proxy"
 
 	"wherry.dev/wherry/apiserver/nodeclient"
 	"wherry.dev/wherry/apiserver/registry"
@@ -13,6 +14,7 @@ import (
 type Options struct {
 	Network cluster.Network
 	Agents  *nodeclient.Client
+	Slices  proxy.EndpointSliceGetter
 }
 
 // Install declares the group, and returns it for the subresources that other packages serve.
@@ -23,7 +25,7 @@ func Install(r *registry.Registry, opts Options) *registry.Version {
 	addBinding(v, pods)
 	addEviction(v, pods)
 	addStreams(v, opts.Agents)
-	addProxies(v, opts.Agents)
+	addProxies(v, opts)
 
 	registry.Add(v, serviceKind(newAllocator(r, opts.Network)))
 	registry.Add(v, namespaceKind)

@@ -20,6 +20,7 @@ import (
 	utilproxy "k8s.io/apimachinery/pkg/util/proxy"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
+	"k8s.io/apiserver/pkg/util/proxy"
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/apiserver/nodeclient"
@@ -31,13 +32,14 @@ import (
 type proxies struct {
 	registry *registry.Registry
 	agents   *nodeclient.Client
+	slices   proxy.EndpointSliceGetter
 	toPods   http.RoundTripper
 }
 
-func addProxies(v *registry.Version, agents *nodeclient.Client) {
+func addProxies(v *registry.Version, opts Options) {
 	// A pod's certificate is signed by nobody that the server knows.
 	toPods := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}
-	p := proxies{registry: v.Registry, agents: agents, toPods: toPods}
+	p := proxies{registry: v.Registry, agents: opts.Agents, slices: opts.Slices, toPods: toPods}
 	methods := []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodHead, http.MethodOptions}
 	registry.AddConnection(v, registry.Connection[*corev1.PodProxyOptions]{Path: "pods/proxy", Methods: methods, Subpaths: true, Connect: p.pod})
 	registry.AddConnection(v, registry.Connection[*corev1.ServiceProxyOptions]{Path: "services/proxy", Methods: methods, Subpaths: true, Connect: p.service})
@@ -114,22 +116,37 @@ func (p proxies) service(ctx context.Context, id string, o *corev1.ServiceProxyO
 			portName = port.Name
 		}
 	}
-	all, err := registry.List[*discoveryv1.EndpointSlice](ctx, p.registry, namespace)
-	if err != nil {
-		return nil, err
+	cached := func() ([]*discoveryv1.EndpointSlice, error) { return p.slices.GetEndpointSlices(namespace, name) }
+	// The client may have heard of an endpoint before this server's informer has.
+	stored := func() ([]*discoveryv1.EndpointSlice, error) {
+		return registry.List[*discoveryv1.EndpointSlice](ctx, p.registry, namespace)
 	}
-	for _, slice := range all {
-		at := slices.IndexFunc(slice.Ports, func(port discoveryv1.EndpointPort) bool { return *port.Name == portName && port.Port != nil })
-		if slice.Labels[discoveryv1.LabelServiceName] != name || at < 0 {
-			continue
+	for _, list := range []func() ([]*discoveryv1.EndpointSlice, error){cached, stored} {
+		candidates, err := list()
+		if err != nil {
+			return nil, err
 		}
-		for _, i := range rand.Perm(len(slice.Endpoints)) {
-			if pod := p.podBehind(ctx, namespace, slice.Endpoints[i]); pod != nil {
-				return p.toPod(pod, scheme, strconv.Itoa(int(*slice.Ports[at].Port)), o.Path, responder)
-			}
+		if pod, port := p.pick(ctx, service, portName, candidates); pod != nil {
+			return p.toPod(pod, scheme, strconv.Itoa(int(port)), o.Path, responder)
 		}
 	}
 	return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("no endpoints available for service %q", id))
+}
+
+// pick returns any pod that serves a port of a Service, and its own number for that port.
+func (p proxies) pick(ctx context.Context, service *corev1.Service, portName string, candidates []*discoveryv1.EndpointSlice) (*corev1.Pod, int32) {
+	for _, slice := range candidates {
+		at := slices.IndexFunc(slice.Ports, func(port discoveryv1.EndpointPort) bool { return *port.Name == portName && port.Port != nil })
+		if slice.Labels[discoveryv1.LabelServiceName] != service.Name || at < 0 {
+			continue
+		}
+		for _, i := range rand.Perm(len(slice.Endpoints)) {
+			if pod := p.podBehind(ctx, service.Namespace, slice.Endpoints[i]); pod != nil {
+				return pod, *slice.Ports[at].Port
+			}
+		}
+	}
+	return nil, 0
 }
 
 // podBehind returns the pod that a ready endpoint stands for, if it really has that address.
