@@ -22,8 +22,8 @@ import (
 
 const (
 	endpointChanges = 101
-	// changePause keeps one change from sharing a transaction with the last.
-	changePause = 100 * time.Millisecond
+	// changePause keeps one change from sharing a transaction with the last. Each node adds nodePause, for the same with batches.
+	changePause, nodePause = 100 * time.Millisecond, time.Millisecond
 	// kernelPatience bounds the wait for one change.
 	kernelPatience = time.Minute
 )
@@ -39,25 +39,26 @@ type endpointFigures struct {
 }
 
 func reportEndpoints(ctx context.Context, binary string) error {
-	fmt.Println("| Services | All created and in the kernel | One endpoint change, median | At worst | CPU for one change | Memory |")
-	fmt.Println("|---|---|---|---|---|---|")
-	for _, services := range []int{200, 2000} {
-		f, err := onFreshHost(ctx, wherrySystem(binary), func(ctx context.Context, host *lab.Host, s system) (endpointFigures, error) {
-			return measureEndpointChange(ctx, host, s, services)
+	fmt.Println("| Services | Simulated nodes | All created and in the kernel | One endpoint change, median | At worst | CPU for one change | Memory |")
+	fmt.Println("|---|---|---|---|---|---|---|")
+	for _, size := range []struct{ services, nodes int }{{200, 0}, {2000, 0}, {2000, slices.Max(fleetSizes)}} {
+		f, err := onFreshHost(ctx, manyNodes(binary), func(ctx context.Context, host *lab.Host, s system) (endpointFigures, error) {
+			return measureEndpointChange(ctx, host, s, size.services, size.nodes)
 		})
 		if err != nil {
-			return fmt.Errorf("with %d Services: %w", services, err)
+			return fmt.Errorf("with %d Services and %d simulated nodes: %w", size.services, size.nodes, err)
 		}
-		fmt.Printf("| %d | %.1f s | %.1f ms | %.1f ms | %.1f ms | %d MiB |\n",
-			services, f.load.Seconds(), 1e3*f.median.Seconds(), 1e3*f.worst.Seconds(), 1e3*f.cpu.Seconds(), f.held.total>>20)
+		fmt.Printf("| %d | %d | %.1f s | %.1f ms | %.1f ms | %.1f ms | %d MiB |\n",
+			size.services, size.nodes, f.load.Seconds(), 1e3*f.median.Seconds(), 1e3*f.worst.Seconds(), 1e3*f.cpu.Seconds(), f.held.total>>20)
 	}
 	return nil
 }
 
 // measureEndpointChange makes Services with five endpoints each, and then replaces one endpoint at a time.
-func measureEndpointChange(ctx context.Context, host *lab.Host, system system, services int) (f endpointFigures, err error) {
-	s := &session{host: host}
-	if _, err := s.connect(ctx, system); err != nil {
+func measureEndpointChange(ctx context.Context, host *lab.Host, system system, services, nodes int) (f endpointFigures, err error) {
+	s, err := newFleet(ctx, host, system, nodes)
+	defer s.close()
+	if err != nil {
 		return f, err
 	}
 	if err := s.firstPod(ctx); err != nil {
@@ -101,7 +102,7 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 	}
 	var times []time.Duration
 	for round := range endpointChanges {
-		if err := sleep(ctx, changePause); err != nil {
+		if err := sleep(ctx, changePause+time.Duration(nodes)*nodePause); err != nil {
 			return f, err
 		}
 		began := time.Now()

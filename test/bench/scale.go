@@ -15,7 +15,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/pager"
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/test/lab"
@@ -119,13 +121,31 @@ func (f *fleet) fill(ctx context.Context, s system, nodes int, figures *scaleFig
 	}
 	slices.Sort(latencies)
 	figures.cpu, figures.p99 = after.cpu-before.cpu, latencies[len(latencies)*99/100]
-	return nil
+	return f.checkEvents(ctx, nodes*podsPerNode)
+}
+
+// checkEvents fails if the server saved time by dropping Events, as it may under load. It reads them a page at a time.
+func (f *fleet) checkEvents(ctx context.Context, pods int) error {
+	events := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return f.client.CoreV1().Events(namespace).List(ctx, options)
+	})
+	var scheduled int
+	err := events.EachListItem(ctx, metav1.ListOptions{FieldSelector: "reason=Scheduled"}, func(runtime.Object) error {
+		scheduled++
+		return nil
+	})
+	if err == nil && scheduled < pods {
+		err = fmt.Errorf("only %d of %d pods have an Event that they were scheduled", scheduled, pods)
+	}
+	return err
 }
 
 // restart makes every node reconnect at once. The server is calm from the first of three periods in a row
 // in which it takes at most half as much CPU again as it did at rest, once the nodes' watches are back.
 func (f *fleet) restart(ctx context.Context, s system, nodes int, figures *scaleFigures) error {
 	const period, calmPeriods = 5 * time.Second, 3
+	// lossPatience outlasts the time for which a node may be silent.
+	const lossPatience = time.Minute
 	if err := kill(ctx, f.host, s.programs); err != nil {
 		return err
 	}
@@ -149,7 +169,10 @@ func (f *fleet) restart(ctx context.Context, s system, nodes int, figures *scale
 			calm, figures.calm = 0, time.Since(began)
 		}
 	}
-	figures.lost = lost.Load()
+	if err == nil {
+		err = sleep(ctx, time.Until(began.Add(lossPatience)))
+		figures.lost = lost.Load()
+	}
 	return err
 }
 
