@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -49,14 +50,14 @@ func (t *topic) newChange(event *clientv3.Event) *change {
 	return c
 }
 
-func (t *topic) decode(kv *mvccpb.KeyValue, revision int64) (runtime.Object, error) {
+// decode fails with an error that is fit for clients, since the cause may be theirs to mend: a conversion webhook, for one.
+func (t *topic) decode(kv *mvccpb.KeyValue, revision int64) (obj runtime.Object, _ error) {
 	plain, _, err := t.transformer.TransformFromStorage(context.Background(), kv.Value, value.DefaultContext(kv.Key))
-	if err != nil {
-		return nil, err
+	if err == nil {
+		obj, err = runtime.Decode(t.codec, plain)
 	}
-	obj, err := runtime.Decode(t.codec, plain)
 	if err != nil {
-		return nil, err
+		return nil, apierrors.NewInternalError(err)
 	}
 	return obj, t.Versioner().UpdateObject(obj, uint64(revision))
 }

@@ -174,6 +174,19 @@ func TestOnlyAWatchThatLacksCompactedChangesIsTooOld(t *testing.T) {
 	r.wantEvents(current, "ADDED d")
 }
 
+// Clients take a 429 as a reason to try again in silence.
+func TestAWatchSaysWhenAnObjectCannotBeRead(t *testing.T) {
+	r := newRig(t, nil)
+	r.startFeed()
+	before := r.add("a", "node")
+	open := r.watch("", before)
+	_, err := r.client.Put(t.Context(), "/registry/core/pods/ns/b", "no pod")
+	r.must(err)
+	r.wantEvents(open, "500", "the end")
+	r.wantEvents(r.watch("", before), "500", "the end")
+	r.wantEvents(r.watch("", ""), "ADDED "+before, "500", "the end")
+}
+
 // heldWatches opens no watch until its channel is closed.
 type heldWatches struct {
 	clientv3.Watcher

@@ -224,12 +224,14 @@ func (w *watcher) send(ctx context.Context, event watch.Event) error {
 	}
 }
 
-// errorEvent tells a client to list again, or to resume. It never quotes etcd.
+// errorEvent tells a client to list again, to resume, or what cannot be read. It never quotes etcd.
 func errorEvent(ctx context.Context, err error) watch.Event {
 	status := apierrors.NewResourceExpired("the resource version is too old")
 	if !errors.Is(err, rpctypes.ErrCompacted) {
 		klog.FromContext(ctx).Error(err, "A watch failed")
-		status = apierrors.NewTooManyRequests("the store could not continue this watch; start it again", 1)
+		if !errors.As(err, &status) {
+			status = apierrors.NewTooManyRequests("the store could not continue this watch; start it again", 1)
+		}
 	}
 	return watch.Event{Type: watch.Error, Object: &status.ErrStatus}
 }
