@@ -89,8 +89,7 @@ func NewManager(ctx context.Context, config *rest.Config) (*Manager, error) {
 	m.cache, err = cache.New(config, cache.Options{
 		HTTPClient: httpClient, Mapper: m.Kinds.Mapper, SyncPeriod: new(time.Duration(0)), DefaultTransform: newSlimmer().slim,
 		NewInformer: func(lw toolscache.ListerWatcher, obj runtime.Object, _ time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-			indexers[byOwner] = ownerKeys
-			return loggingInformer{toolscache.NewSharedIndexInformer(lw, obj, 0, indexers), m.log}
+			return newInformer(toolscache.ToListerWatcherWithContext(lw), obj, indexers, m.log)
 		},
 	})
 	if err != nil {
@@ -167,14 +166,4 @@ func (m *Manager) Check(doing string, err error) {
 	if err != nil {
 		m.setupErr = errors.Join(m.setupErr, fmt.Errorf("%s: %w", doing, err))
 	}
-}
-
-// loggingInformer keeps an informer off controller-runtime's global logger, which we never set.
-type loggingInformer struct {
-	toolscache.SharedIndexInformer
-	log logr.Logger
-}
-
-func (i loggingInformer) RunWithContext(ctx context.Context) {
-	i.SharedIndexInformer.RunWithContext(klog.NewContext(ctx, i.log))
 }
