@@ -92,7 +92,10 @@ func measureScale(ctx context.Context, host *lab.Host, s system, nodes int) (fig
 	err = f.restart(ctx, s, nodes, &figures)
 	f.close()
 	figures.peak = peak
-	return figures, err
+	if err != nil {
+		return figures, err
+	}
+	return figures, f.checkEvents(ctx, nodes*podsPerNode)
 }
 
 func (f *fleet) fill(ctx context.Context, s system, nodes int, figures *scaleFigures) error {
@@ -121,10 +124,10 @@ func (f *fleet) fill(ctx context.Context, s system, nodes int, figures *scaleFig
 	}
 	slices.Sort(latencies)
 	figures.cpu, figures.p99 = after.cpu-before.cpu, latencies[len(latencies)*99/100]
-	return f.checkEvents(ctx, nodes*podsPerNode)
+	return nil
 }
 
-// checkEvents fails if the server saved time by dropping Events, as it may under load. It reads them a page at a time.
+// checkEvents fails if the server saved time by dropping Events, as it may under load. It comes last, since reading them takes memory.
 func (f *fleet) checkEvents(ctx context.Context, pods int) error {
 	events := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return f.client.CoreV1().Events(namespace).List(ctx, options)
