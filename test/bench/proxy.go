@@ -33,14 +33,11 @@ type endpointFigures struct {
 	load time.Duration
 	// median and worst run from just before the write to the API until the kernel announces the endpoint.
 	median, worst time.Duration
-	// cpu is what the server and agent together spend on one change, in the kernel too.
-	cpu  time.Duration
-	held memory
 }
 
 func reportEndpoints(ctx context.Context, binary string) error {
-	fmt.Println("| Services | Simulated nodes | All created and in the kernel | One endpoint change, median | At worst | CPU for one change | Memory |")
-	fmt.Println("|---|---|---|---|---|---|---|")
+	fmt.Println("| Services | Simulated nodes | All created and in the kernel | One endpoint change, median | At worst |")
+	fmt.Println("|---|---|---|---|---|")
 	for _, size := range []struct{ services, nodes int }{{200, 0}, {2000, 0}, {2000, slices.Max(fleetSizes)}} {
 		f, err := onFreshHost(ctx, manyNodes(binary), func(ctx context.Context, host *lab.Host, s system) (endpointFigures, error) {
 			return measureEndpointChange(ctx, host, s, size.services, size.nodes)
@@ -48,8 +45,7 @@ func reportEndpoints(ctx context.Context, binary string) error {
 		if err != nil {
 			return fmt.Errorf("with %d Services and %d simulated nodes: %w", size.services, size.nodes, err)
 		}
-		fmt.Printf("| %d | %d | %.1f s | %.1f ms | %.1f ms | %.1f ms | %d MiB |\n",
-			size.services, size.nodes, f.load.Seconds(), 1e3*f.median.Seconds(), 1e3*f.worst.Seconds(), 1e3*f.cpu.Seconds(), f.held.total>>20)
+		fmt.Printf("| %d | %d | %.1f s | %.1f ms | %.1f ms |\n", size.services, size.nodes, f.load.Seconds(), 1e3*f.median.Seconds(), 1e3*f.worst.Seconds())
 	}
 	return nil
 }
@@ -96,10 +92,6 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 	}
 	f.load = time.Since(began)
 
-	before, err := survey(host, system.programs)
-	if err != nil {
-		return f, err
-	}
 	var times []time.Duration
 	for round := range endpointChanges {
 		if err := sleep(ctx, changePause+time.Duration(nodes)*nodePause); err != nil {
@@ -111,9 +103,8 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 		}
 		times = append(times, time.Since(began))
 	}
-	after, err := survey(host, system.programs)
-	f.median, f.worst, f.cpu, f.held = median(times), slices.Max(times), (after.cpu-before.cpu)/endpointChanges, after.memory
-	return f, err
+	f.median, f.worst = median(times), slices.Max(times)
+	return f, nil
 }
 
 // backend returns the n-th address of the range that is set aside for benchmarks. Nothing is sent to it.
