@@ -114,10 +114,11 @@ func TestADependentIsCollectedAfterItsOwnersKindHasGone(t *testing.T) {
 	definition, widget := s.defineWidgets(func(client.Object) {})
 	held := create[*corev1.Secret](s, "held", "%s", ownedBy(widget))
 	// Once this one has gone, the Widgets are watched and the cache of Secrets has the other.
-	marker := s.widget(widget.GroupVersionKind().Group, "marker")
+	root, marker := create[*corev1.ConfigMap](s, "root", ""), s.widget(widget.GroupVersionKind().Group, "marker")
+	marker.SetOwnerReferences(parse[*corev1.ConfigMap](s, "", "%s", ownedBy(root)).OwnerReferences)
 	s.must(s.api.Create(t.Context(), marker))
 	create[*corev1.Secret](s, "marked", "%s", ownedBy(marker))
-	s.delete(marker)
+	s.delete(root)
 	awaitGone[*corev1.Secret](s, "marked")
 
 	create[*admissionv1.ValidatingAdmissionPolicy](s, s.name, `spec: {validations: [{expression: "false"}], matchConstraints: {
