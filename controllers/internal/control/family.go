@@ -144,6 +144,10 @@ func Disown(obj, owner metav1.Object) {
 
 // Selector parses a selector. One that is missing or malformed selects nothing.
 func Selector(selector *metav1.LabelSelector) labels.Selector {
+	// Most only list labels. Those need no check, since no object has a malformed one.
+	if selector != nil && len(selector.MatchExpressions) == 0 {
+		return labels.SelectorFromValidatedSet(selector.MatchLabels)
+	}
 	parsed, err := metav1.LabelSelectorAsSelector(selector)
 	if err != nil {
 		return labels.Nothing()
