@@ -116,21 +116,23 @@ func (p proxies) service(ctx context.Context, id string, o *corev1.ServiceProxyO
 			portName = port.Name
 		}
 	}
-	cached := func() ([]*discoveryv1.EndpointSlice, error) { return p.slices.GetEndpointSlices(namespace, name) }
-	// The client may have heard of an endpoint before this server's informer has.
-	stored := func() ([]*discoveryv1.EndpointSlice, error) {
-		return registry.List[*discoveryv1.EndpointSlice](ctx, p.registry, namespace)
+	cached, err := p.slices.GetEndpointSlices(namespace, name)
+	if err != nil {
+		return nil, err
 	}
-	for _, list := range []func() ([]*discoveryv1.EndpointSlice, error){cached, stored} {
-		candidates, err := list()
+	pod, port := p.pick(ctx, service, portName, cached)
+	if pod == nil {
+		// The client may have heard of an endpoint before this server's informer has.
+		stored, err := registry.List[*discoveryv1.EndpointSlice](ctx, p.registry, namespace)
 		if err != nil {
 			return nil, err
 		}
-		if pod, port := p.pick(ctx, service, portName, candidates); pod != nil {
-			return p.toPod(pod, scheme, strconv.Itoa(int(port)), o.Path, responder)
-		}
+		pod, port = p.pick(ctx, service, portName, stored)
 	}
-	return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("no endpoints available for service %q", id))
+	if pod == nil {
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("no endpoints available for service %q", id))
+	}
+	return p.toPod(pod, scheme, strconv.Itoa(int(port)), o.Path, responder)
 }
 
 // pick returns any pod that serves a port of a Service, and its own number for that port.
