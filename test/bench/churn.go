@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -28,6 +29,8 @@ const (
 	historyPatience = 20 * time.Minute
 	// longRest outlasts the server's memory of recent Events.
 	longRest = 9 * time.Minute
+	// A resting server gathers garbage and gives it back about every two minutes. restWindow spans two such turns.
+	restWindow, restSample = 4 * time.Minute, 2 * time.Second
 )
 
 // reportChurn shows what is left after a long time of making things and deleting them. A real agent takes part.
@@ -41,7 +44,7 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 		if err != nil {
 			return rounds, err
 		}
-		fmt.Println("| Rounds | Rest | Goroutines | Live heap | Gaps | Garbage and free pages | Stacks | Anonymous memory | PSS |\n|---|---|---|---|---|---|---|---|---|")
+		fmt.Println("| Rounds | Minutes of rest | Anonymous memory, mean | Its range | PSS, mean | Goroutines | Live heap | Gaps | Garbage and free pages | Stacks |\n|---|---|---|---|---|---|---|---|---|---|")
 		for _, stretch := range []time.Duration{firstUse, length / 2, length} {
 			for end := time.Now().Add(stretch); time.Now().Before(end); rounds++ {
 				next := time.Now().Add(churnRound)
@@ -58,7 +61,7 @@ func reportChurn(ctx context.Context, binary string, length time.Duration) error
 	return err
 }
 
-// rest reports twice: soon, and when all that is kept only for a while has gone.
+// rest reports twice: at once, and when all that is kept only for a while has gone.
 func (f *fleet) rest(ctx context.Context, s system, rounds int) error {
 	began := time.Now()
 	if err := f.reportRemains(ctx, s, began, rounds); err != nil {
@@ -91,11 +94,16 @@ func (f *fleet) awaitCompaction(ctx context.Context) error {
 	})
 }
 
-// reportRemains waits a minute first. It also leaves the server's metrics in bin.
+// reportRemains follows the memory over a window, and reads the server's metrics at its end. It leaves those in bin.
 func (f *fleet) reportRemains(ctx context.Context, s system, since time.Time, rounds int) error {
-	memory, err := settled(ctx, f.host, s)
-	if err != nil {
-		return err
+	from := time.Since(since).Minutes()
+	var anonymous, total []float64
+	for range restWindow / restSample {
+		now, err := survey(f.host, s.programs)
+		if err := errors.Join(err, sleep(ctx, restSample)); err != nil {
+			return err
+		}
+		anonymous, total = append(anonymous, float64(now.memory.anonymous)/mib), append(total, float64(now.memory.total)/mib)
 	}
 	metrics, err := f.client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
 	if err != nil {
@@ -103,9 +111,17 @@ func (f *fleet) reportRemains(ctx context.Context, s system, since time.Time, ro
 	}
 	class := func(name string) float64 { return numberAfter(metrics, "go_memory_classes_heap_"+name+"_bytes ") / mib }
 	live, minutes := numberAfter(metrics, "go_gc_heap_live_bytes ")/mib, time.Since(since).Minutes()
-	fmt.Printf("| %d | %.0f min | %.0f | %.1f MiB | %.1f MiB | %.1f MiB | %.1f MiB | %d MiB | %d MiB |\n", rounds, minutes, numberAfter(metrics, "go_goroutines "),
-		live, class("unused"), class("objects")-live+class("free"), class("stacks"), memory.anonymous/mib, memory.total/mib)
+	fmt.Printf("| %d | %.0f to %.0f | %.1f MiB | %.0f to %.0f | %.0f MiB | %.0f | %.1f MiB | %.1f MiB | %.1f MiB | %.1f MiB |\n",
+		rounds, from, minutes, mean(anonymous), slices.Min(anonymous), slices.Max(anonymous), mean(total),
+		numberAfter(metrics, "go_goroutines "), live, class("unused"), class("objects")-live+class("free"), class("stacks"))
 	return os.WriteFile(fmt.Sprintf("bin/churn-%d-rounds-%.0f-min.metrics", rounds, minutes), metrics, 0o600)
+}
+
+func mean(values []float64) (sum float64) {
+	for _, value := range values {
+		sum += value
+	}
+	return sum / float64(len(values))
 }
 
 // churn is one round, in which every name is new. A node joins. A namespace gets two Deployments with Services, one of them
