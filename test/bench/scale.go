@@ -15,9 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/pager"
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/test/lab"
@@ -129,16 +127,11 @@ func (f *fleet) fill(ctx context.Context, s system, nodes int, figures *scaleFig
 
 // checkEvents fails if the server saved time by dropping Events, as it may under load. It comes last, since reading them takes memory.
 func (f *fleet) checkEvents(ctx context.Context, pods int) error {
-	events := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return f.client.CoreV1().Events(namespace).List(ctx, options)
-	})
-	var scheduled int
-	err := events.EachListItem(ctx, metav1.ListOptions{FieldSelector: "reason=Scheduled"}, func(runtime.Object) error {
-		scheduled++
-		return nil
-	})
-	if err == nil && scheduled < pods {
-		err = fmt.Errorf("only %d of %d pods have an Event that they were scheduled", scheduled, pods)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	scheduled, err := f.count(ctx, f.client.CoreV1().RESTClient(), "events", &corev1.Event{}, fields.OneTermEqualSelector("reason", "Scheduled"))
+	if err == nil && scheduled.Load() < int64(pods) {
+		err = fmt.Errorf("only %d of %d pods have an Event that they were scheduled", scheduled.Load(), pods)
 	}
 	return err
 }
