@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -69,33 +70,42 @@ func TestAWatchThatFallsFarBehindIsEnded(t *testing.T) {
 }
 
 func TestOnlyAFleetOfNodesGetsChangesInBatches(t *testing.T) {
+	const others = 100
+	const pause = others * nodePause
+	atOnce := make([]time.Duration, nodeBurst+2)
 	for name, test := range map[string]struct {
 		own, others route
-		first       change
-		want        time.Duration
+		want        []time.Duration
 	}{
-		"a node among nodes":     {route{fleet: true}, route{fleet: true}, change{key: "/a"}, 100 * nodePause},
-		"a node after a lull":    {route{fleet: true}, route{fleet: true}, change{}, 0},
-		"a node among operators": {route{fleet: true}, route{}, change{key: "/a"}, 0},
-		"an operator":            {route{}, route{fleet: true}, change{key: "/a"}, 0},
+		"a node among nodes":     {route{fleet: true}, route{fleet: true}, append(make([]time.Duration, nodeBurst), pause, pause)},
+		"a node among operators": {route{fleet: true}, route{}, atOnce},
+		"an operator":            {route{}, route{fleet: true}, atOnce},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, end := context.WithCancel(t.Context())
 			all := &topic{feed: &feed{}, subscriptions: map[route]sets.Set[*subscription]{}}
-			for range 100 {
+			for range others {
 				all.subscribe(scope{test.others, "/"}, func() {})
 			}
-			w := &watcher{topic: all, sub: all.subscribe(scope{test.own, "/"}, end), selection: storage.Everything, events: make(chan watch.Event)}
+			w := &watcher{topic: all, sub: all.subscribe(scope{test.own, "/"}, end), selection: storage.Everything, events: make(chan watch.Event, 1)}
 			var following sync.WaitGroup
 			defer following.Wait()
 			defer end()
-			all.publish(&test.first)
 			following.Go(func() { _ = w.follow(ctx) })
-			synctest.Wait()
-			began := time.Now()
-			all.publish(&change{key: "/b", revision: 1, after: func() (*shared, error) { return &shared{object: &corev1.Service{}}, nil }})
-			if <-w.events; time.Since(began) != test.want {
-				t.Errorf("%s heard of a second change after %v, want %v", name, time.Since(began), test.want)
+			for _, when := range []string{"at first", "after a lull"} {
+				all.publish(&change{revision: 1}) // A bookmark must not count.
+				synctest.Wait()
+				var waits []time.Duration
+				for range test.want {
+					began := time.Now()
+					all.publish(&change{key: "/a", revision: 1, after: func() (*shared, error) { return &shared{object: &corev1.Service{}}, nil }})
+					<-w.events
+					waits = append(waits, time.Since(began).Round(time.Millisecond))
+				}
+				if !slices.Equal(waits, test.want) {
+					t.Errorf("%s, %s waited %v for changes in a row, want %v", when, name, waits, test.want)
+				}
+				time.Sleep(nodeBurst * pause)
 			}
 		})
 	}

@@ -11,6 +11,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -31,9 +32,11 @@ const (
 	// maxIndexedReplay is how many revisions a watch by the indexed field may be behind. A replay cannot use the
 	// index, and listing again can, which matters when every node comes back at once.
 	maxIndexedReplay = 1000
-	// nodePause, times the number of other nodes that watch a whole resource, is the least time between two batches for each.
-	// Every node watches Services, and one write to each for each change would take all the CPU. A change after a lull goes at once.
+	// nodePause, times the number of other nodes that watch a whole resource, is the time between batches for each in the long run.
+	// Every node watches Services, and one write to each for each change would take all the CPU.
 	nodePause = time.Millisecond
+	// nodeBurst changes go at once after a lull. Replacing a pod makes that many: it starts and is ready, and the old one stops and goes.
+	nodeBurst = 4
 )
 
 // A watcher serves one watch: first the past that the client lacks, from etcd, and then its subscription.
@@ -156,6 +159,8 @@ func (w *watcher) replay(ctx context.Context) error {
 
 // follow sends what the subscription brings, until that fails or the context ends.
 func (w *watcher) follow(ctx context.Context) error {
+	// A batch is paid for after it is sent, so the first takes no token.
+	batches := rate.NewLimiter(rate.Inf, nodeBurst-1)
 	for told := w.from; ; {
 		select {
 		case <-ctx.Done():
@@ -177,7 +182,8 @@ func (w *watcher) follow(ctx context.Context) error {
 			}
 		}
 		if w.sub.fleet && slices.ContainsFunc(changes, func(c *change) bool { return !c.isBookmark() }) {
-			time.Sleep(time.Duration(crowd-1) * nodePause)
+			batches.SetLimit(rate.Every(time.Duration(crowd-1) * nodePause))
+			time.Sleep(batches.Reserve().Delay())
 		}
 	}
 }
