@@ -75,7 +75,7 @@ bench-scale: wherry ## Measure 500 simulated nodes and 2,000 Services, and a ten
 	hack/install lab upstream
 	go run -exec hack/as-root ./test/bench scale binding endpoints
 
-bench-churn: wherry ## Show what an hour of making and deleting things leaves in memory. Takes two hours.
+bench-churn: wherry ## Show what an hour of making and deleting things leaves in memory. Takes 135 minutes.
 	hack/install lab
 	go run -exec hack/as-root ./test/bench churn
 

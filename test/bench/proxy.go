@@ -22,8 +22,8 @@ import (
 
 const (
 	endpointChanges = 101
-	// changePause keeps one change from sharing a transaction with the last. Each node adds nodePause, for the same with batches.
-	changePause, nodePause = 100 * time.Millisecond, time.Millisecond
+	// Changes come in runs, as when a pod is replaced. changePause keeps one from sharing a transaction with the last.
+	runLength, changePause, runPause = 4, 100 * time.Millisecond, 2 * time.Second
 	// kernelPatience bounds the wait for one change.
 	kernelPatience = time.Minute
 )
@@ -94,7 +94,11 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 
 	var times []time.Duration
 	for round := range endpointChanges {
-		if err := sleep(ctx, changePause+time.Duration(nodes)*nodePause); err != nil {
+		pause := changePause
+		if round%runLength == 0 {
+			pause = runPause
+		}
+		if err := sleep(ctx, pause); err != nil {
 			return f, err
 		}
 		began := time.Now()
