@@ -124,10 +124,12 @@ func TestThreeHostsMakeOneNetwork(t *testing.T) {
 	port := n.webService().Spec.Ports[0].NodePort
 	for i, pod := range pods {
 		must(t, expect(n.kubectl("logs", pod.Name), "serving on "+pod.Spec.NodeName, nil))
+		const byName = "for i in $(seq 60); do timeout 5 wget -qO- web; done"
 		eventually(t, "the Service leads from "+pod.Spec.NodeName+" to all", func() error {
-			got, err := n.tryKubectl("", "exec", pod.Name, "--", "sh", "-ec", "for i in $(seq 60); do timeout 5 wget -qO- web; done | sort -u")
+			got, err := n.tryKubectl("", "exec", pod.Name, "--", "sh", "-ec", byName+" | sort -u")
 			return expect(got, "host-1\nhost-2\nhost-3", err)
 		})
+		must(t, expect(n.kubectl("exec", pod.Name, "--", "sh", "-ec", byName+" | grep -c host-"), "60", nil))
 		answered := map[string]bool{}
 		for range 60 {
 			node, err := httpGet(server.outside, addrs[i], port)
