@@ -53,6 +53,9 @@ type Monitor struct {
 	Changed func()
 	Failure func(Kind, error)
 
+	// began is when Run was called.
+	began time.Time
+
 	mu     sync.Mutex
 	health Health
 }
@@ -85,6 +88,7 @@ func (m *Monitor) update(change func(*Health)) {
 
 // Run probes until the context ends.
 func (m *Monitor) Run(ctx context.Context) {
+	m.began = time.Now()
 	if !m.Health().Started && m.Container.StartupProbe != nil {
 		m.repeat(ctx, Startup, true, func(passed bool) bool {
 			m.update(func(h *Health) {
@@ -132,6 +136,10 @@ func (m *Monitor) repeat(ctx context.Context, kind Kind, eager bool, verdict fun
 	if kind != Readiness && p.InitialDelaySeconds == 0 {
 		// A try at the very instant of the start would fail, and might be the only one allowed.
 		next = start.Add(period)
+	}
+	if late := m.began.Sub(next); late > period {
+		// An adopted container keeps its own phase. Otherwise all would be probed together after a restart of the agent, for good.
+		next = m.began.Add(period - late%period)
 	}
 	eager = eager && p.SuccessThreshold <= 1
 

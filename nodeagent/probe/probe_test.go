@@ -142,3 +142,30 @@ func TestMonitorVerdicts(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAdoptedContainerIsProbedInItsOwnPhase(t *testing.T) {
+	probe := &corev1.Probe{PeriodSeconds: 10}
+	for name, tc := range map[string]struct {
+		container corev1.Container
+		assume    Health
+		age, want time.Duration
+	}{
+		"liveness":                {corev1.Container{LivenessProbe: probe}, Health{Started: true}, time.Hour + 3*time.Second, 7 * time.Second},
+		"readiness":               {corev1.Container{ReadinessProbe: probe}, Health{Started: true, Ready: true}, time.Hour + 8*time.Second, 2 * time.Second},
+		"one that is not ready":   {corev1.Container{ReadinessProbe: probe}, Health{Started: true}, time.Hour + 3*time.Second, firstEagerTry},
+		"one that has just begun": {corev1.Container{ReadinessProbe: probe}, Health{Started: true}, time.Second, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			began := time.Now()
+			m := &Monitor{Container: &tc.container, StartedAt: began.Add(-tc.age), Check: func(context.Context, *corev1.Probe) error {
+				cancel()
+				return nil
+			}}
+			m.Assume(tc.assume)
+			if m.Run(ctx); time.Since(began) != tc.want {
+				t.Errorf("%s: the first probe came after %v, want %v", name, time.Since(began), tc.want)
+			}
+		})
+	}
+}
