@@ -26,9 +26,6 @@ const (
 	checkPeriod = 30 * time.Second
 	// settleTime lets a firewall's reload finish, and paces a fight with a program that undoes our work.
 	settleTime = 250 * time.Millisecond
-	// At each commit the kernel checks every rule of the table, which takes 6 ms with 2,000 Services. So that a stream
-	// of changes cannot take a whole core, a pass is followed by a rest of some times its length, up to longestRest.
-	restFactor, longestRest = 4, 25 * time.Millisecond
 )
 
 // Run keeps the rules current and serves DNS until ctx ends. It leaves links and rules in place.
@@ -69,6 +66,7 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 		hostErr   error
 		retryIn   time.Duration
 		disturbed <-chan struct{}
+		pace      pacer
 	)
 	// checkHost puts right all that is not in our table.
 	checkHost := func() (err error) {
@@ -128,7 +126,7 @@ func (n *Network) loop(ctx context.Context, group *errgroup.Group) {
 			log.Error(err, "Setting up the node's network failed", "retryIn", retryIn)
 		}
 
-		time.Sleep(min(restFactor*time.Since(began), longestRest))
+		time.Sleep(pace.restAfter(began, time.Now()))
 		due = false
 		select {
 		case <-ctx.Done():
