@@ -21,7 +21,9 @@ import (
 const (
 	// bookmarkPeriod keeps the version from which a quiet watch would resume well within historyWindow.
 	bookmarkPeriod = time.Minute
-	feedRetry      = 250 * time.Millisecond
+	// bookmarkTurns shares the watches out over that period, so that no change waits behind a write to every one.
+	bookmarkTurns = 12
+	feedRetry     = 250 * time.Millisecond
 )
 
 // A feed is the one watch that a server keeps on etcd. It hands each change to the topics that it belongs to.
@@ -41,6 +43,8 @@ type feed struct {
 	// revision is the last that has been handed on.
 	revision int64
 	stopped  bool
+	// subscribed counts all subscriptions so far.
+	subscribed uint
 	// topics has several for a prefix where a custom resource has several versions.
 	topics map[string][]*topic
 }
@@ -124,9 +128,9 @@ func (f *feed) follow(ctx context.Context) error {
 	defer cancel()
 	// Only this goroutine writes the revision.
 	responses := f.client.Watch(ctx, "/", clientv3.WithPrefix(), clientv3.WithPrevKV(), clientv3.WithRev(f.revision+1))
-	bookmarks := time.NewTicker(bookmarkPeriod)
+	bookmarks := time.NewTicker(bookmarkPeriod / bookmarkTurns)
 	defer bookmarks.Stop()
-	for {
+	for turn := uint(0); ; {
 		select {
 		case response, open := <-responses:
 			if !open || response.Err() != nil {
@@ -134,8 +138,8 @@ func (f *feed) follow(ctx context.Context) error {
 			}
 			f.handOn(&response)
 		case <-bookmarks.C:
-			f.bookmark()
-			if !f.trustsProgress() {
+			f.bookmark(turn)
+			if turn = (turn + 1) % bookmarkTurns; turn != 0 || !f.trustsProgress() {
 				continue
 			}
 			// Others may write to an external etcd, and compact it.
@@ -146,10 +150,10 @@ func (f *feed) follow(ctx context.Context) error {
 	}
 }
 
-func (f *feed) bookmark() {
+func (f *feed) bookmark(turn uint) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.eachTopic(func(t *topic) { t.bookmark(f.revision) })
+	f.eachTopic(func(t *topic) { t.bookmark(f.revision, turn) })
 }
 
 func (f *feed) handOn(response *clientv3.WatchResponse) {

@@ -232,8 +232,9 @@ func TestABookmarkFollowsAllThatItCoversAndComesOnce(t *testing.T) {
 	r.add("b", "node")
 	last := r.add("c", "other")
 	r.wantListed("other", "a", "c")
-	r.feed.bookmark()
-	r.feed.bookmark()
+	for turn := range uint(2 * bookmarkTurns) {
+		r.feed.bookmark(turn % bookmarkTurns)
+	}
 	r.add("d", "node")
 	r.wantEvents(marked, "ADDED b", "BOOKMARK "+last, "ADDED d")
 	r.wantEvents(plain, "ADDED b", "ADDED d")

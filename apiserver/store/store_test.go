@@ -69,6 +69,22 @@ func TestAWatchThatFallsFarBehindIsEnded(t *testing.T) {
 	}
 }
 
+func TestWatchesGetTheirBookmarksInTurns(t *testing.T) {
+	const perTurn = 10
+	all := &topic{feed: &feed{}, subscriptions: map[route]sets.Set[*subscription]{}}
+	var waiting []*subscription
+	for range perTurn * bookmarkTurns {
+		waiting = append(waiting, all.subscribe(scope{prefix: "/"}, func() {}))
+	}
+	for turn := range uint(bookmarkTurns) {
+		before := len(waiting)
+		all.bookmark(1, turn)
+		if waiting = slices.DeleteFunc(waiting, func(sub *subscription) bool { return len(sub.queue) > 0 }); before-len(waiting) != perTurn {
+			t.Errorf("in turn %d, %d watches got their first bookmark, want %d", turn, before-len(waiting), perTurn)
+		}
+	}
+}
+
 func TestOnlyAFleetOfNodesGetsChangesInBatches(t *testing.T) {
 	const others = 100
 	const pause = others * nodePause
@@ -117,7 +133,8 @@ func TestAWatchThatWasEndedForAGapGetsNothingFromBeyondIt(t *testing.T) {
 	all.endAll()
 	fresh := all.subscribe(scope{prefix: "/"}, func() {})
 	all.publish(&change{key: "/a", revision: 9})
-	all.bookmark(9)
+	all.bookmark(9, ended.bookmarkTurn)
+	all.bookmark(9, fresh.bookmarkTurn)
 	if queue, _ := all.take(ended); len(queue) > 0 {
 		t.Errorf("it got %d changes", len(queue))
 	}

@@ -67,6 +67,7 @@ type subscription struct {
 	scope
 	// since is the revision after which the queue begins. Nothing in the scope changed between quietSince and it.
 	since, quietSince int64
+	bookmarkTurn      uint
 	// wake has a value once there is something to take. end stops the watch.
 	wake chan struct{}
 	end  context.CancelFunc
@@ -78,7 +79,8 @@ type subscription struct {
 func (t *topic) subscribe(s scope, end context.CancelFunc) *subscription {
 	t.feed.mu.Lock()
 	defer t.feed.mu.Unlock()
-	sub := &subscription{scope: s, since: t.feed.revision, quietSince: t.changed, wake: make(chan struct{}, 1), end: end}
+	t.feed.subscribed++
+	sub := &subscription{scope: s, since: t.feed.revision, quietSince: t.changed, bookmarkTurn: t.feed.subscribed % bookmarkTurns, wake: make(chan struct{}, 1), end: end}
 	if s.value != "" && t.index != nil {
 		sub.quietSince = t.index.lastChange(s.value)
 	}
@@ -130,10 +132,14 @@ func (t *topic) publish(c *change) {
 	}
 }
 
-// bookmark tells every subscription that it has had all up to a revision.
-func (t *topic) bookmark(revision int64) {
+// bookmark tells the subscriptions whose turn it is that they have had all up to a revision.
+func (t *topic) bookmark(revision int64, turn uint) {
 	mark := &change{revision: revision}
-	t.eachSubscription(func(sub *subscription) { sub.add(mark) })
+	t.eachSubscription(func(sub *subscription) {
+		if sub.bookmarkTurn == turn {
+			sub.add(mark)
+		}
+	})
 }
 
 // endAll queues nothing more for the watches. One may still send what it has, and that must not lead its client past a gap.
