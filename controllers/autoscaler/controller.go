@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/utils/ptr"
 
@@ -58,7 +59,7 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (time.Durat
 	bounded, cancel := context.WithTimeout(ctx, period)
 	defer cancel()
 	r.adjust(bounded, hpa)
-	return period, control.ChangeStatus(ctx, r.m, seen, func(seen *autoscaler) { seen.Status = hpa.Status })
+	return wait.Jitter(period, 0.1), control.ChangeStatus(ctx, r.m, seen, func(seen *autoscaler) { seen.Status = hpa.Status })
 }
 
 // recall returns an autoscaler's memory, and never that of an earlier one of the same name.
