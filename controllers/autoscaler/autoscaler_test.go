@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -126,6 +127,14 @@ func TestEachMetricsAPIIsRead(t *testing.T) {
 	} {
 		if got, err := g.read(t.Context(), *podtest.Parse[autoscalingv2.MetricSpec]("%s", spec)); got.size != want || err != nil {
 			t.Errorf("%s: got %d and %v, want %d", spec, got.size, err, want)
+		}
+	}
+	for _, selector := range []string{`{matchLabels: {queue: "mail,b=c"}}`, "{matchExpressions: [{key: queue, operator: Like}]}"} {
+		for _, source := range []string{"external", "pods"} {
+			spec := podtest.Parse[autoscalingv2.MetricSpec]("%s: {metric: {name: requests, selector: %s}, target: {averageValue: 10}}", source, selector)
+			if _, err := g.read(t.Context(), *spec); err == nil || !strings.Contains(err.Error(), "selector is malformed") {
+				t.Errorf("%s with the selector %s: got %v, want it refused", source, selector, err)
+			}
 		}
 	}
 }

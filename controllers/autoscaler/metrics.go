@@ -145,7 +145,7 @@ func (g gauge) custom(ctx context.Context, resource, name string, metric autosca
 		if name == "*" {
 			request.Param("labelSelector", g.selector)
 		}
-		if err = control.Decode(ctx, withSelector(request, "metricLabelSelector", metric.Selector), &list); !apierrors.IsNotFound(err) {
+		if err = list.fetch(ctx, request, "metricLabelSelector", metric.Selector); !apierrors.IsNotFound(err) {
 			break
 		}
 	}
@@ -155,7 +155,7 @@ func (g gauge) custom(ctx context.Context, resource, name string, metric autosca
 func (g gauge) external(ctx context.Context, spec *autoscalingv2.ExternalMetricSource) (int32, autoscalingv2.MetricValueStatus, error) {
 	var list values
 	request := g.api.Get().AbsPath("/apis/external.metrics.k8s.io/v1beta1").Namespace(g.namespace).Resource(spec.Metric.Name)
-	err := control.Decode(ctx, withSelector(request, "labelSelector", spec.Metric.Selector), &list)
+	err := list.fetch(ctx, request, "labelSelector", spec.Metric.Selector)
 	return g.sum(list, err, spec.Target)
 }
 
@@ -170,9 +170,14 @@ func (g gauge) sum(list values, err error, target autoscalingv2.MetricTarget) (i
 	return g.overall(total, target)
 }
 
-func withSelector(request *rest.Request, parameter string, selector *metav1.LabelSelector) *rest.Request {
-	if selector == nil {
-		return request
+// fetch sends a request with a metric's selector, which the API server has not validated.
+func (v *values) fetch(ctx context.Context, request *rest.Request, parameter string, selector *metav1.LabelSelector) error {
+	if selector != nil {
+		parsed, err := metav1.LabelSelectorAsSelector(selector)
+		if err != nil {
+			return fmt.Errorf("the metric's selector is malformed: %w", err)
+		}
+		request.Param(parameter, parsed.String())
 	}
-	return request.Param(parameter, control.Selector(selector).String())
+	return control.Decode(ctx, request, v)
 }
