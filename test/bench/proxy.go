@@ -22,8 +22,10 @@ import (
 
 const (
 	endpointChanges = 101
-	// Changes come in runs, as when a pod is replaced. changePause keeps one from sharing a transaction with the last.
-	runLength, changePause, runPause = 4, 100 * time.Millisecond, 2 * time.Second
+	// changePause keeps one change from sharing a transaction with the last.
+	changePause, lull = 100 * time.Millisecond, 2 * time.Second
+	// shortRun is the changes that replacing one pod makes.
+	shortRun = 4
 	// kernelPatience bounds the wait for one change.
 	kernelPatience = time.Minute
 )
@@ -31,13 +33,16 @@ const (
 type endpointFigures struct {
 	// load runs from the first Service's creation until the kernel has them all.
 	load time.Duration
-	// median and worst run from just before the write to the API until the kernel announces the endpoint.
-	median, worst time.Duration
+	// inRuns and steady are times from just before a write to the API until the kernel announces the endpoint.
+	inRuns, steady []time.Duration
 }
 
 func reportEndpoints(ctx context.Context, binary string) error {
-	fmt.Println("| Services | Simulated nodes | All created and in the kernel | One endpoint change, median | At worst |")
+	fmt.Println("| Services | Simulated nodes | All created and in the kernel | A change in a short run, median and worst | In a steady stream |")
 	fmt.Println("|---|---|---|---|---|")
+	summary := func(times []time.Duration) string {
+		return fmt.Sprintf("%.1f and %.1f ms", 1e3*median(times).Seconds(), 1e3*slices.Max(times).Seconds())
+	}
 	for _, size := range []struct{ services, nodes int }{{200, 0}, {2000, 0}, {2000, slices.Max(fleetSizes)}} {
 		f, err := onFreshHost(ctx, manyNodes(binary), func(ctx context.Context, host *lab.Host, s system) (endpointFigures, error) {
 			return measureEndpointChange(ctx, host, s, size.services, size.nodes)
@@ -45,7 +50,7 @@ func reportEndpoints(ctx context.Context, binary string) error {
 		if err != nil {
 			return fmt.Errorf("with %d Services and %d simulated nodes: %w", size.services, size.nodes, err)
 		}
-		fmt.Printf("| %d | %d | %.1f s | %.1f ms | %.1f ms |\n", size.services, size.nodes, f.load.Seconds(), 1e3*f.median.Seconds(), 1e3*f.worst.Seconds())
+		fmt.Printf("| %d | %d | %.1f s | %s | %s |\n", size.services, size.nodes, f.load.Seconds(), summary(f.inRuns), summary(f.steady))
 	}
 	return nil
 }
@@ -78,8 +83,10 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 		return f, err
 	}
 	defer rules.Close()
-	change := func(round int) (err error) {
-		i, addr := round*services/(endpointChanges+1), backend(services*podsPerService+round)
+	round := 0
+	change := func() (err error) {
+		round++
+		i, addr := round*services/endpointChanges%services, backend(services*podsPerService+round)
 		endpointSlices[i].Endpoints[round%podsPerService].Addresses = []string{addr.String()}
 		if endpointSlices[i], err = s.client.DiscoveryV1().EndpointSlices(namespace).Update(ctx, endpointSlices[i], metav1.UpdateOptions{}); err != nil {
 			return err
@@ -87,28 +94,35 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 		return awaitAddress(rules, addr)
 	}
 	// A watch keeps the order of writes, so the kernel has every slice once it has a later change to one.
-	if err := change(endpointChanges); err != nil {
+	if err := change(); err != nil {
 		return f, err
 	}
 	f.load = time.Since(began)
 
-	var times []time.Duration
-	for round := range endpointChanges {
+	if f.inRuns, err = timeChanges(ctx, shortRun, change); err != nil {
+		return f, err
+	}
+	f.steady, err = timeChanges(ctx, endpointChanges, change)
+	return f, err
+}
+
+// timeChanges makes changes in runs of a given length, with a lull before each run.
+func timeChanges(ctx context.Context, run int, change func() error) (times []time.Duration, _ error) {
+	for i := range endpointChanges {
 		pause := changePause
-		if round%runLength == 0 {
-			pause = runPause
+		if i%run == 0 {
+			pause = lull
 		}
 		if err := sleep(ctx, pause); err != nil {
-			return f, err
+			return nil, err
 		}
 		began := time.Now()
-		if err := change(round); err != nil {
-			return f, err
+		if err := change(); err != nil {
+			return nil, err
 		}
 		times = append(times, time.Since(began))
 	}
-	f.median, f.worst = median(times), slices.Max(times)
-	return f, nil
+	return times, nil
 }
 
 // backend returns the n-th address of the range that is set aside for benchmarks. Nothing is sent to it.
