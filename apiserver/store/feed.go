@@ -24,6 +24,8 @@ const (
 	// bookmarkTurns shares the watches out over that period, so that no change waits behind a write to every one.
 	bookmarkTurns = 12
 	feedRetry     = 250 * time.Millisecond
+	// progressPoll is how often one who waits for a revision asks etcd whether there is more to come.
+	progressPoll = 20 * time.Millisecond
 )
 
 // A feed is the one watch that a server keeps on etcd. It hands each change to the topics that it belongs to.
@@ -42,6 +44,8 @@ type feed struct {
 	mu sync.Mutex
 	// revision is the last that has been handed on.
 	revision int64
+	// advanced is closed and replaced when that grows.
+	advanced chan struct{}
 	stopped  bool
 	// subscribed counts all subscriptions so far.
 	subscribed uint
@@ -50,7 +54,7 @@ type feed struct {
 }
 
 func newFeed(client *clientv3.Client) *feed {
-	return &feed{client: client, trustsProgress: checkProgress(client), started: make(chan struct{}), topics: map[string][]*topic{}}
+	return &feed{client: client, trustsProgress: checkProgress(client), started: make(chan struct{}), advanced: make(chan struct{}), topics: map[string][]*topic{}}
 }
 
 // checkProgress asks an external etcd for its version, in the background. Before 3.4.31 and 3.5.13 it reports
@@ -164,7 +168,10 @@ func (f *feed) handOn(response *clientv3.WatchResponse) {
 			t.publish(t.newChange(event))
 		}
 	}
-	f.revision = max(f.revision, reached(response))
+	if revision := reached(response); revision > f.revision {
+		close(f.advanced)
+		f.revision, f.advanced = revision, make(chan struct{})
+	}
 }
 
 // reached returns the revision up to which a watch has told all. etcd never splits a revision between responses.
@@ -188,17 +195,27 @@ func (f *feed) await(ctx context.Context, revision int64) (done bool, _ error) {
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
-	err := wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+	for due := time.Now(); ; {
 		f.mu.Lock()
-		handedOn, stopped := f.revision, f.stopped
+		handedOn, stopped, advanced := f.revision, f.stopped, f.advanced
 		f.mu.Unlock()
 		if done = handedOn >= revision; done || stopped || !f.trustsProgress() {
-			return true, nil
+			return done, nil
 		}
-		// The revision may be of a write that is none of ours.
-		return false, f.client.RequestProgress(onStream(ctx, "feed"))
-	})
-	return done, err
+		if time.Until(due) <= 0 {
+			// The revision may be of a write that is none of ours.
+			if err := f.client.RequestProgress(onStream(ctx, "feed")); err != nil {
+				return false, err
+			}
+			due = time.Now().Add(progressPoll)
+		}
+		select {
+		case <-advanced:
+		case <-time.After(time.Until(due)):
+		case <-ctx.Done():
+			return false, ctx.Err()
+		}
+	}
 }
 
 func (f *feed) add(t *topic) {

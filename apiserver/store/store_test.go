@@ -11,7 +11,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -67,6 +69,30 @@ func TestAWatchThatFallsFarBehindIsEnded(t *testing.T) {
 	if ctx.Err() == nil {
 		t.Error("the queue grows without bound")
 	}
+}
+
+// A muteWatcher stands for an etcd that ignores requests for progress, as it does while a watch is behind.
+type muteWatcher struct{ clientv3.Watcher }
+
+func (muteWatcher) RequestProgress(context.Context) error { return nil }
+
+func TestAWaitForTheFeedEndsWithNoTimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := clientv3.NewCtxClient(t.Context())
+		client.Watcher = muteWatcher{}
+		f, began := newFeed(client), time.Now()
+		close(f.started)
+		const lag = progressPoll / 7
+		go func() {
+			for revision := range int64(3) {
+				time.Sleep(lag)
+				f.handOn(&clientv3.WatchResponse{Header: &etcdserverpb.ResponseHeader{Revision: revision + 1}})
+			}
+		}()
+		if done, err := f.await(t.Context(), 3); !done || err != nil || time.Since(began) != 3*lag {
+			t.Errorf("got %t and %v after %v, want true after %v", done, err, time.Since(began), 3*lag)
+		}
+	})
 }
 
 func TestWatchesGetTheirBookmarksInTurns(t *testing.T) {

@@ -27,8 +27,6 @@ import (
 const (
 	// slowWatcherLimit is how long a client may leave an event unread before its watch is ended.
 	slowWatcherLimit = 10 * time.Second
-	// progressPoll is how often a replay asks etcd whether there is more to come.
-	progressPoll = 20 * time.Millisecond
 	// maxIndexedReplay is how many revisions a watch by the indexed field may be behind. A replay cannot use the
 	// index, and listing again can, which matters when every node comes back at once.
 	maxIndexedReplay = 1000
