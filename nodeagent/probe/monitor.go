@@ -159,7 +159,11 @@ func (m *Monitor) repeat(ctx context.Context, kind Kind, eager bool, verdict fun
 			return
 		}
 		if !extra {
-			next = began.Add(period)
+			// A little lateness must not add up, or probes that once shared a wake-up would never part.
+			if began.Sub(next) > period/4 {
+				next = began
+			}
+			next = next.Add(period)
 		}
 		switch {
 		case err == nil:

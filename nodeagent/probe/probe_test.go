@@ -169,3 +169,26 @@ func TestAnAdoptedContainerIsProbedInItsOwnPhase(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyAProbeThatIsVeryLateLosesItsPhase(t *testing.T) {
+	for stall, want := range map[time.Duration]string{11 * time.Second: "[0s 11s 20s]", 19 * time.Second: "[0s 19s 29s]"} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			var tries []time.Duration
+			m := &Monitor{Container: &corev1.Container{ReadinessProbe: &corev1.Probe{PeriodSeconds: 10}}, StartedAt: time.Now()}
+			m.Check = func(context.Context, *corev1.Probe) error {
+				switch tries = append(tries, time.Since(m.StartedAt)); len(tries) {
+				case 1:
+					time.Sleep(stall)
+				case 3:
+					cancel()
+				}
+				return nil
+			}
+			m.Assume(Health{Started: true, Ready: true})
+			if m.Run(ctx); fmt.Sprint(tries) != want {
+				t.Errorf("with a stall of %v, the tries came at %v, want %s", stall, tries, want)
+			}
+		})
+	}
+}
