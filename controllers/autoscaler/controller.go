@@ -54,12 +54,17 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (time.Durat
 		r.memories.Delete(key)
 		return 0, nil
 	}
+	recheckIn := period
+	if _, known := r.memories.Load(key); !known {
+		// A new leader starts all autoscalers together. This gives each a phase of its own.
+		recheckIn = wait.Jitter(time.Second, period.Seconds()-1)
+	}
 	hpa := seen.DeepCopy()
 	hpa.Status.ObservedGeneration = new(hpa.Generation)
 	bounded, cancel := context.WithTimeout(ctx, period)
 	defer cancel()
 	r.adjust(bounded, hpa)
-	return wait.Jitter(period, 0.1), control.ChangeStatus(ctx, r.m, seen, func(seen *autoscaler) { seen.Status = hpa.Status })
+	return recheckIn, control.ChangeStatus(ctx, r.m, seen, func(seen *autoscaler) { seen.Status = hpa.Status })
 }
 
 // recall returns an autoscaler's memory, and never that of an earlier one of the same name.
