@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"k8s.io/apimachinery/pkg/types"
@@ -36,7 +37,9 @@ type Links struct {
 
 	mu     sync.Mutex
 	leases map[string]lease
-	last   netip.Addr
+	// last is the address that was given last. After a restart it is a guess, since links are made concurrently.
+	last  netip.Addr
+	freed map[netip.Addr]time.Time
 }
 
 type lease struct {
@@ -61,7 +64,7 @@ func Load(nodeIP netip.Addr) (*Links, error) {
 	for _, route := range routes {
 		routed[route.LinkIndex] = hostnet.Prefix(route.Dst).Addr()
 	}
-	l := &Links{nodeIP: nodeIP, leases: map[string]lease{}}
+	l := &Links{nodeIP: nodeIP, leases: map[string]lease{}, freed: map[netip.Addr]time.Time{}}
 	newest := 0
 	for _, link := range links {
 		name, index := link.Attrs().Name, link.Attrs().Index
@@ -106,7 +109,11 @@ func (l *Links) reserve(name string, podCIDR netip.Prefix) (netip.Addr, error) {
 	if !addr.IsValid() {
 		if addr = l.nextFree(podCIDR); !addr.IsValid() {
 			// A link vanishes with its namespace, whether or not anyone detaches the pod.
-			maps.DeleteFunc(l.leases, func(name string, held lease) bool { return !held.wiring && isGone(name) })
+			for name, held := range l.leases {
+				if !held.wiring && isGone(name) {
+					l.release(name)
+				}
+			}
 			addr = l.nextFree(podCIDR)
 		}
 		if !addr.IsValid() {
@@ -118,24 +125,29 @@ func (l *Links) reserve(name string, podCIDR netip.Prefix) (netip.Addr, error) {
 	return addr, nil
 }
 
-// nextFree goes round the range, so that an address rests while others still remember its last pod.
-// It leaves out the first and last address, and the second, which is kept for the node.
+// nextFree returns the address that has rested longest, since others may still remember its last pod. Among those
+// that this agent has never freed, it goes round the range. It leaves out the first and last address, and the second,
+// which is kept for the node.
 func (l *Links) nextFree(podCIDR netip.Prefix) netip.Addr {
 	taken := map[netip.Addr]bool{}
 	for _, held := range l.leases {
 		taken[held.addr] = true
 	}
-	var lowest netip.Addr
+	var best netip.Addr
 	for addr := podCIDR.Masked().Addr().Next().Next(); podCIDR.Contains(addr.Next()); addr = addr.Next() {
-		switch {
-		case taken[addr]:
-		case l.last.Less(addr):
-			return addr
-		case !lowest.IsValid():
-			lowest = addr
+		order, comesRoundFirst := l.freed[addr].Compare(l.freed[best]), l.last.Less(addr) && !l.last.Less(best)
+		if !taken[addr] && (!best.IsValid() || order < 0 || order == 0 && comesRoundFirst) {
+			best = addr
 		}
 	}
-	return lowest
+	return best
+}
+
+func (l *Links) release(name string) {
+	if addr := l.leases[name].addr; addr.IsValid() {
+		l.freed[addr] = time.Now()
+	}
+	delete(l.leases, name)
 }
 
 // Detach removes a link and frees its address.
@@ -145,7 +157,7 @@ func (l *Links) Detach(name string) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.leases, name)
+	l.release(name)
 	return nil
 }
 
