@@ -12,6 +12,7 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -139,16 +140,43 @@ func TestEachMetricsAPIIsRead(t *testing.T) {
 	}
 }
 
+func TestAMalformedSelectorGivesTheSameErrorEachTime(t *testing.T) {
+	selector, messages := &metav1.LabelSelector{MatchLabels: map[string]string{"a": "!", "b": "?", "c": "*"}}, sets.New[string]()
+	for range 50 {
+		messages.Insert(fmt.Sprint(new(values).fetch(t.Context(), nil, "labelSelector", selector)))
+	}
+	if len(messages) != 1 {
+		t.Errorf("got the errors %q", sets.List(messages))
+	}
+}
+
 func TestAnAutoscalerMadeAgainStartsAfresh(t *testing.T) {
 	var r reconciler
 	hpa := &autoscaler{}
 	hpa.UID = "first"
-	first := r.recall(hpa, sample{n: 9})
-	if r.recall(hpa, sample{n: 1}) != first {
+	first, _ := r.recall(hpa)
+	if again, _ := r.recall(hpa); again != first {
 		t.Error("an autoscaler forgot its past")
 	}
 	hpa.UID = "second"
-	if got := r.recall(hpa, sample{n: 1}).proposals; len(got) != 1 || got[0].n != 1 {
-		t.Errorf("a new autoscaler began with the proposals %v", got)
+	if second, _ := r.recall(hpa); second == first {
+		t.Error("a new autoscaler began with the past of an old one")
+	}
+}
+
+func TestAutoscalersThatBeginTogetherKeepPhasesOfTheirOwn(t *testing.T) {
+	var r reconciler
+	var phases []time.Duration
+	for i := range 500 {
+		hpa := &autoscaler{}
+		hpa.Name = fmt.Sprint(i)
+		_, phase := r.recall(hpa)
+		phases = append(phases, phase)
+		if _, next := r.recall(hpa); next != period {
+			t.Fatalf("the second pass asked for a third in %v", next)
+		}
+	}
+	if first, last := slices.Min(phases), slices.Max(phases); last > period || last-first < period*2/3 {
+		t.Errorf("the second passes come after %v to %v", first, last)
 	}
 }

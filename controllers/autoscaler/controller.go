@@ -54,31 +54,28 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (time.Durat
 		r.memories.Delete(key)
 		return 0, nil
 	}
-	recheckIn := period
-	if _, known := r.memories.Load(key); !known {
-		// A new leader starts all autoscalers together. This gives each a phase of its own.
-		recheckIn = wait.Jitter(time.Second, period.Seconds()-1)
-	}
+	past, recheckIn := r.recall(seen)
 	hpa := seen.DeepCopy()
 	hpa.Status.ObservedGeneration = new(hpa.Generation)
 	bounded, cancel := context.WithTimeout(ctx, period)
 	defer cancel()
-	r.adjust(bounded, hpa)
+	r.adjust(bounded, hpa, past)
 	return recheckIn, control.ChangeStatus(ctx, r.m, seen, func(seen *autoscaler) { seen.Status = hpa.Status })
 }
 
-// recall returns an autoscaler's memory, and never that of an earlier one of the same name.
-func (r *reconciler) recall(hpa *autoscaler, present sample) *memory {
+// recall returns an autoscaler's memory, never that of an earlier one of the same name, and the time until its next pass.
+func (r *reconciler) recall(hpa *autoscaler) (*memory, time.Duration) {
 	if past, ok := r.memories.Load(control.KeyOf(hpa)); ok && past.(*memory).owner == hpa.UID {
-		return past.(*memory)
+		return past.(*memory), period
 	}
-	fresh := &memory{owner: hpa.UID, proposals: []sample{present}}
+	fresh := &memory{owner: hpa.UID}
 	r.memories.Store(control.KeyOf(hpa), fresh)
-	return fresh
+	// A new leader starts all autoscalers together. This gives each a phase of its own.
+	return fresh, wait.Jitter(time.Second, period.Seconds()-1)
 }
 
 // adjust resizes the target if need be. What goes wrong is put in the status, and tried again next period.
-func (r *reconciler) adjust(ctx context.Context, hpa *autoscaler) {
+func (r *reconciler) adjust(ctx context.Context, hpa *autoscaler, past *memory) {
 	ref, now := hpa.Spec.ScaleTargetRef, r.m.Clock.Now()
 	target := scale.Target{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: hpa.Namespace, Name: ref.Name}
 	s, err := scale.Get(ctx, r.m, target)
@@ -88,7 +85,9 @@ func (r *reconciler) adjust(ctx context.Context, hpa *autoscaler) {
 	}
 	current, least := s.Spec.Replicas, ptr.Deref(hpa.Spec.MinReplicas, 1)
 	hpa.Status.CurrentReplicas = current
-	past := r.recall(hpa, sample{now, current})
+	if past.proposals == nil {
+		past.proposals = []sample{{now, current}}
+	}
 
 	want, why := min(max(current, least), hpa.Spec.MaxReplicas), "the current size is outside minReplicas and maxReplicas"
 	ability := verdict{true, "SucceededGetScale", "the target's current scale is known"}

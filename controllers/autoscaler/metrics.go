@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/rest"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
@@ -172,10 +175,15 @@ func (g gauge) sum(list values, err error, target autoscalingv2.MetricTarget) (i
 
 // fetch sends a request with a metric's selector, which the API server has not validated.
 func (v *values) fetch(ctx context.Context, request *rest.Request, parameter string, selector *metav1.LabelSelector) error {
+	if faults := validation.ValidateLabelSelector(selector, validation.LabelSelectorValidationOptions{}, field.NewPath("selector")); len(faults) > 0 {
+		// They come in no order, and each change of the message would write an Event.
+		first := slices.MinFunc(faults, func(a, b *field.Error) int { return cmp.Compare(a.Error(), b.Error()) })
+		return fmt.Errorf("the metric's selector is malformed: %w", first)
+	}
 	if selector != nil {
 		parsed, err := metav1.LabelSelectorAsSelector(selector)
 		if err != nil {
-			return fmt.Errorf("the metric's selector is malformed: %w", err)
+			return err
 		}
 		request.Param(parameter, parsed.String())
 	}
