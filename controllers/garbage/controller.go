@@ -17,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -117,7 +116,7 @@ func (g *collector) collect(ctx context.Context, kind control.Kind, obj client.O
 		case err != nil:
 			return 0, fmt.Errorf("looking up the owner %s %s: %w", ref.Kind, ref.Name, err)
 		case state == unwatched:
-			kept, recheckIn = append(kept, ref), wait.Jitter(recheck, 0.5)
+			kept, recheckIn = append(kept, ref), control.Spread(recheck)
 		case state == present:
 			kept = append(kept, ref)
 		case state == waiting:

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -55,7 +54,7 @@ func (g *collector) finishForeground(ctx context.Context, kind control.Kind, own
 		klog.FromContext(ctx).Info("Cannot list all dependents", "reason", err)
 	}
 	if blocked.Load() {
-		return wait.Jitter(recheck, 0.5), nil
+		return control.Spread(recheck), nil
 	}
 	return 0, g.release(ctx, kind, owner, metav1.FinalizerDeleteDependents)
 }

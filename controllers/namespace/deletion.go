@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -64,7 +63,7 @@ func (d *deleter) reconcile(ctx context.Context, ns *corev1.Namespace) (time.Dur
 		live.Spec.Finalizers = slices.DeleteFunc(live.Spec.Finalizers, func(f corev1.FinalizerName) bool { return f == corev1.FinalizerKubernetes })
 		return 0, client.IgnoreNotFound(d.m.Live.SubResource("finalize").Update(ctx, &live))
 	}
-	return wait.Jitter(recheck, 0.5), errors.Join(discoveryErr, deleteErr, control.ChangeStatus(ctx, d.m, ns, func(ns *corev1.Namespace) {
+	return control.Spread(recheck), errors.Join(discoveryErr, deleteErr, control.ChangeStatus(ctx, d.m, ns, func(ns *corev1.Namespace) {
 		report(ns, discoveryErr, deleteErr, left, d.m.Clock.Now())
 	}))
 }

@@ -106,8 +106,11 @@ func EnqueueAll[T Object](c *Controller[Key], objects []T) {
 
 // bounded cuts a long wait to about an hour. The queue keeps a key until it is due, even if its object is long gone.
 func bounded(recheckIn time.Duration) time.Duration {
-	return min(recheckIn, wait.Jitter(45*time.Minute, 0.5))
+	return min(recheckIn, Spread(45*time.Minute))
 }
+
+// Spread lengthens a wait by up to a half, so that the rechecks which a new leader starts together drift apart.
+func Spread(recheckIn time.Duration) time.Duration { return wait.Jitter(recheckIn, 0.5) }
 
 // isRoutine reports whether an error is a lost race, or a refusal that the object's Events show.
 func isRoutine(err error) bool {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"slices"
 	"testing"
 	"time"
 )
@@ -13,5 +14,15 @@ func TestOnlyLongWaitsAreCut(t *testing.T) {
 	}
 	if got := bounded(7 * 24 * time.Hour); got < 30*time.Minute || got > 2*time.Hour {
 		t.Errorf("a wait of a week became %v", got)
+	}
+}
+
+func TestRechecksThatBeginTogetherDriftApart(t *testing.T) {
+	waits := make([]time.Duration, 500)
+	for i := range waits {
+		waits[i] = Spread(time.Minute)
+	}
+	if first, last := slices.Min(waits), slices.Max(waits); first < time.Minute || last > 90*time.Second || last-first < 20*time.Second {
+		t.Errorf("waits of a minute became %v to %v", first, last)
 	}
 }
