@@ -44,7 +44,7 @@ type feed struct {
 	mu sync.Mutex
 	// revision is the last that has been handed on.
 	revision int64
-	// advanced is closed and replaced when that grows.
+	// advanced is closed and replaced when that changes.
 	advanced chan struct{}
 	stopped  bool
 	// subscribed counts all subscriptions so far.
@@ -119,7 +119,7 @@ func (f *feed) restart(ctx context.Context) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.revision = now
+	f.moveTo(now)
 	f.eachTopic(func(t *topic) {
 		t.endAll()
 		t.changed, t.index = now, indexes[t]
@@ -169,9 +169,14 @@ func (f *feed) handOn(response *clientv3.WatchResponse) {
 		}
 	}
 	if revision := reached(response); revision > f.revision {
-		close(f.advanced)
-		f.revision, f.advanced = revision, make(chan struct{})
+		f.moveTo(revision)
 	}
+}
+
+// moveTo is called with the lock.
+func (f *feed) moveTo(revision int64) {
+	close(f.advanced)
+	f.revision, f.advanced = revision, make(chan struct{})
 }
 
 // reached returns the revision up to which a watch has told all. etcd never splits a revision between responses.
