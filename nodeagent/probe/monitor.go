@@ -153,15 +153,15 @@ func (m *Monitor) repeat(ctx context.Context, kind Kind, eager bool, verdict fun
 		if !sleep(ctx, wait) {
 			return
 		}
-		began := time.Now()
+		tried := time.Now()
 		err := m.Check(ctx, p)
 		if ctx.Err() != nil {
 			return
 		}
 		if !extra {
 			// A little lateness must not add up, or probes that once shared a wake-up would never part.
-			if began.Sub(next) > period/4 {
-				next = began
+			if tried.Sub(next) > period/4 {
+				next = tried
 			}
 			next = next.Add(period)
 		}

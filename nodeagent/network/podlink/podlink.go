@@ -135,8 +135,11 @@ func (l *Links) nextFree(podCIDR netip.Prefix) netip.Addr {
 	}
 	var best netip.Addr
 	for addr := podCIDR.Masked().Addr().Next().Next(); podCIDR.Contains(addr.Next()); addr = addr.Next() {
+		if taken[addr] {
+			continue
+		}
 		order, comesRoundFirst := l.freed[addr].Compare(l.freed[best]), l.last.Less(addr) && !l.last.Less(best)
-		if !taken[addr] && (!best.IsValid() || order < 0 || order == 0 && comesRoundFirst) {
+		if !best.IsValid() || order < 0 || (order == 0 && comesRoundFirst) {
 			best = addr
 		}
 	}
