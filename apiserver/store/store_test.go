@@ -111,46 +111,91 @@ func TestWatchesGetTheirBookmarksInTurns(t *testing.T) {
 	}
 }
 
+const (
+	crowd = 500
+	// crowdPause is what one change owes in such a crowd.
+	crowdPause = crowd * nodePause
+)
+
+// watchInCrowd follows a topic beside others, until the test ends. The function that it returns makes a change.
+func watchInCrowd(t *testing.T, own, others route) (w *watcher, write func()) {
+	ctx, end := context.WithCancel(t.Context())
+	all := &topic{feed: &feed{}, subscriptions: map[route]sets.Set[*subscription]{}}
+	for range crowd {
+		all.subscribe(scope{others, "/elsewhere"}, func() {})
+	}
+	w = &watcher{topic: all, sub: all.subscribe(scope{own, "/"}, end), selection: storage.Everything, events: make(chan watch.Event, 1000)}
+	var following sync.WaitGroup
+	t.Cleanup(following.Wait)
+	following.Go(func() { _ = w.follow(ctx) })
+	return w, func() {
+		all.feed.mu.Lock()
+		defer all.feed.mu.Unlock()
+		all.publish(&change{key: "/a", revision: 1, after: func() (*shared, error) { return &shared{object: &corev1.Service{}}, nil }})
+	}
+}
+
 func TestOnlyAFleetOfNodesGetsChangesInBatches(t *testing.T) {
-	const others = 100
-	const pause = others * nodePause
-	atOnce := make([]time.Duration, nodeBurst+2)
+	atOnce := make([]time.Duration, nodeCredit+3)
 	for name, test := range map[string]struct {
 		own, others route
 		want        []time.Duration
 	}{
-		"a node among nodes":     {route{fleet: true}, route{fleet: true}, append(make([]time.Duration, nodeBurst), pause, pause)},
+		"a node among nodes":     {route{fleet: true}, route{fleet: true}, append(make([]time.Duration, nodeCredit+1), crowdPause, crowdPause)},
 		"a node among operators": {route{fleet: true}, route{}, atOnce},
 		"an operator":            {route{}, route{fleet: true}, atOnce},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			ctx, end := context.WithCancel(t.Context())
-			all := &topic{feed: &feed{}, subscriptions: map[route]sets.Set[*subscription]{}}
-			for range others {
-				all.subscribe(scope{test.others, "/"}, func() {})
-			}
-			w := &watcher{topic: all, sub: all.subscribe(scope{test.own, "/"}, end), selection: storage.Everything, events: make(chan watch.Event, 1)}
-			var following sync.WaitGroup
-			defer following.Wait()
-			defer end()
-			following.Go(func() { _ = w.follow(ctx) })
+			w, write := watchInCrowd(t, test.own, test.others)
 			for _, when := range []string{"at first", "after a lull"} {
-				all.publish(&change{revision: 1}) // A bookmark must not count.
+				w.topic.publish(&change{revision: 1}) // A bookmark must not count.
 				synctest.Wait()
 				var waits []time.Duration
 				for range test.want {
 					began := time.Now()
-					all.publish(&change{key: "/a", revision: 1, after: func() (*shared, error) { return &shared{object: &corev1.Service{}}, nil }})
+					write()
 					<-w.events
 					waits = append(waits, time.Since(began).Round(time.Millisecond))
 				}
 				if !slices.Equal(waits, test.want) {
 					t.Errorf("%s, %s waited %v for changes in a row, want %v", when, name, waits, test.want)
 				}
-				time.Sleep(nodeBurst * pause)
+				time.Sleep((nodeCredit + 1) * crowdPause)
 			}
 		})
 	}
+}
+
+func TestOnlyAQuickStreamIsBatchedAndNoChangeWaitsLong(t *testing.T) {
+	const length, longestWait = time.Minute, nodeCredit * crowdPause
+	synctest.Test(t, func(t *testing.T) {
+		w, write := watchInCrowd(t, route{fleet: true}, route{fleet: true})
+		var unsent []time.Time
+		// The slow stream comes last, to show that batches end without a lull.
+		for _, gap := range []time.Duration{crowdPause / 20, crowdPause / 2, crowdPause * 3 / 2} {
+			var batches int
+			var waited time.Duration
+			for began := time.Now(); time.Since(began) < length; time.Sleep(gap) {
+				write()
+				synctest.Wait()
+				if unsent = append(unsent, time.Now()); len(w.events) > 0 {
+					batches++
+				}
+				for len(w.events) > 0 {
+					<-w.events
+					if waited, unsent = time.Since(unsent[0]), unsent[1:]; waited > longestWait+gap {
+						t.Fatalf("with changes %v apart, one waited %v", gap, waited)
+					}
+				}
+			}
+			if gap > crowdPause && (waited > 0 || len(unsent) > 0) {
+				t.Errorf("changes %v apart still wait after %v", gap, length)
+			}
+			if most := int(length/longestWait) + 2*nodeCredit; gap < crowdPause && batches > most {
+				t.Errorf("changes %v apart came in %d batches, want at most %d", gap, batches, most)
+			}
+		}
+	})
 }
 
 func TestAWatchThatWasEndedForAGapGetsNothingFromBeyondIt(t *testing.T) {

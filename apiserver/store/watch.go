@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"iter"
-	"slices"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -30,11 +29,12 @@ const (
 	// maxIndexedReplay is how many revisions a watch by the indexed field may be behind. A replay cannot use the
 	// index, and listing again can, which matters when every node comes back at once.
 	maxIndexedReplay = 1000
-	// nodePause, times the number of other nodes that watch a whole resource, is the time between batches for each in the long run.
-	// Every node watches Services, and one write to each for each change would take all the CPU.
-	nodePause = time.Millisecond
-	// nodeBurst changes go at once after a lull. Replacing a pod makes that many: it starts and is ready, and the old one stops and goes.
-	nodeBurst = 4
+	// Every node watches Services, and one write to each for each change could take all the CPU. So a change owes a pause: nodePause
+	// for each other node that watches the whole resource. That allows 5,000 such writes a second, about an eighth of a core.
+	nodePause = 200 * time.Microsecond
+	// nodeCredit pauses may be owed before any is taken, which covers replacing a pod. No batch owes more, however large.
+	// A stream that is too quick to be sent singly thus goes in batches that are this many pauses apart.
+	nodeCredit = 5
 )
 
 // A watcher serves one watch: first the past that the client lacks, from etcd, and then its subscription.
@@ -157,8 +157,7 @@ func (w *watcher) replay(ctx context.Context) error {
 
 // follow sends what the subscription brings, until that fails or the context ends.
 func (w *watcher) follow(ctx context.Context) error {
-	// A batch is paid for after it is sent, so the first takes no token.
-	batches := rate.NewLimiter(rate.Inf, nodeBurst-1)
+	pauses := rate.NewLimiter(rate.Inf, nodeCredit)
 	for told := w.from; ; {
 		select {
 		case <-ctx.Done():
@@ -166,12 +165,13 @@ func (w *watcher) follow(ctx context.Context) error {
 		case <-w.sub.wake:
 		}
 		changes, crowd := w.topic.take(w.sub)
+		owed := 0
 		for _, c := range changes {
 			var err error
 			switch {
 			case c.revision <= w.from:
 			case !c.isBookmark():
-				err = w.sendChange(ctx, c)
+				owed, err = min(owed+1, nodeCredit), w.sendChange(ctx, c)
 			case c.revision > told:
 				told, err = c.revision, w.sendBookmark(ctx, c.revision, false)
 			}
@@ -179,9 +179,9 @@ func (w *watcher) follow(ctx context.Context) error {
 				return err
 			}
 		}
-		if w.sub.fleet && slices.ContainsFunc(changes, func(c *change) bool { return !c.isBookmark() }) {
-			batches.SetLimit(rate.Every(time.Duration(crowd-1) * nodePause))
-			time.Sleep(batches.Reserve().Delay())
+		if w.sub.fleet && owed > 0 {
+			pauses.SetLimit(rate.Every(time.Duration(crowd-1) * nodePause))
+			time.Sleep(pauses.ReserveN(time.Now(), owed).Delay())
 		}
 	}
 }
