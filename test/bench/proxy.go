@@ -21,7 +21,9 @@ import (
 )
 
 const (
-	endpointChanges = 101
+	// streamChanges are enough for some to meet a collection in the server.
+	runChanges, streamChanges = 101, 501
+	endpointGoal              = 50 * time.Millisecond
 	// changePause keeps one change from sharing a transaction with the last.
 	changePause, lull = 100 * time.Millisecond, 2 * time.Second
 	// shortRun is the changes that replacing one pod makes.
@@ -38,8 +40,8 @@ type endpointFigures struct {
 }
 
 func reportEndpoints(ctx context.Context, binary string) error {
-	fmt.Println("| Services | Simulated nodes | All created and in the kernel | A change in a short run, median and worst | In a steady stream |")
-	fmt.Println("|---|---|---|---|---|")
+	fmt.Println("| Services | Simulated nodes | All created and in the kernel | A change in a short run, median and worst | In a steady stream | Over the goal |")
+	fmt.Println("|---|---|---|---|---|---|")
 	summary := func(times []time.Duration) string {
 		return fmt.Sprintf("%.1f and %.1f ms", 1e3*median(times).Seconds(), 1e3*slices.Max(times).Seconds())
 	}
@@ -50,7 +52,9 @@ func reportEndpoints(ctx context.Context, binary string) error {
 		if err != nil {
 			return fmt.Errorf("with %d Services and %d simulated nodes: %w", size.services, size.nodes, err)
 		}
-		fmt.Printf("| %d | %d | %.1f s | %s | %s |\n", size.services, size.nodes, f.load.Seconds(), summary(f.inRuns), summary(f.steady))
+		late := slices.DeleteFunc(slices.Concat(f.inRuns, f.steady), func(took time.Duration) bool { return took < endpointGoal })
+		fmt.Printf("| %d | %d | %.1f s | %s | %s | %d of %d |\n",
+			size.services, size.nodes, f.load.Seconds(), summary(f.inRuns), summary(f.steady), len(late), runChanges+streamChanges)
 	}
 	return nil
 }
@@ -86,7 +90,7 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 	round := 0
 	change := func() (err error) {
 		round++
-		i, addr := round*services/endpointChanges%services, backend(services*podsPerService+round)
+		i, addr := round*services/runChanges%services, backend(services*podsPerService+round)
 		endpointSlices[i].Endpoints[round%podsPerService].Addresses = []string{addr.String()}
 		if endpointSlices[i], err = s.client.DiscoveryV1().EndpointSlices(namespace).Update(ctx, endpointSlices[i], metav1.UpdateOptions{}); err != nil {
 			return err
@@ -99,16 +103,16 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 	}
 	f.load = time.Since(began)
 
-	if f.inRuns, err = timeChanges(ctx, shortRun, change); err != nil {
+	if f.inRuns, err = timeChanges(ctx, runChanges, shortRun, change); err != nil {
 		return f, err
 	}
-	f.steady, err = timeChanges(ctx, endpointChanges, change)
+	f.steady, err = timeChanges(ctx, streamChanges, streamChanges, change)
 	return f, err
 }
 
 // timeChanges makes changes in runs of a given length, with a lull before each run.
-func timeChanges(ctx context.Context, run int, change func() error) (times []time.Duration, _ error) {
-	for i := range endpointChanges {
+func timeChanges(ctx context.Context, count, run int, change func() error) (times []time.Duration, _ error) {
+	for i := range count {
 		pause := changePause
 		if i%run == 0 {
 			pause = lull
