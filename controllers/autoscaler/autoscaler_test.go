@@ -71,7 +71,7 @@ func TestBehaviourPacesTheSizes(t *testing.T) {
 	} {
 		spec := podtest.Parse[autoscalingv2.HorizontalPodAutoscalerSpec]("{minReplicas: 2, maxReplicas: 50, behavior: {%s}}", test.behavior)
 		current, now := int32(10), podtest.Epoch
-		past := memory{proposals: []sample{{now, current}}}
+		var past memory
 		var got []int32
 		for range test.want {
 			size, _, _ := past.decide(spec, current, test.proposal, now)
@@ -172,7 +172,7 @@ func TestAutoscalersThatBeginTogetherKeepPhasesOfTheirOwn(t *testing.T) {
 		hpa.Name = fmt.Sprint(i)
 		_, phase := r.recall(hpa)
 		phases = append(phases, phase)
-		if _, next := r.recall(hpa); next != period {
+		if _, next := r.recall(hpa); next < period || next > period+period/10 {
 			t.Fatalf("the second pass asked for a third in %v", next)
 		}
 	}

@@ -45,6 +45,9 @@ func rulesOf(spec *autoscalingv2.HorizontalPodAutoscalerSpec) (up, down autoscal
 
 // decide turns a proposal into a size, and returns the AbleToScale and ScalingLimited conditions.
 func (m *memory) decide(spec *autoscalingv2.HorizontalPodAutoscalerSpec, current, proposal int32, now time.Time) (size int32, ability, limit verdict) {
+	if m.proposals == nil {
+		m.proposals = []sample{{now, current}}
+	}
 	stale := func(s sample) bool { return now.Sub(s.at) > longestWindow }
 	m.proposals, m.changes = slices.DeleteFunc(m.proposals, stale), slices.DeleteFunc(m.changes, stale)
 	up, down := rulesOf(spec)

@@ -23,8 +23,12 @@ import (
 	"wherry.dev/wherry/controllers/internal/scale"
 )
 
-// period is how often metrics are read. They cannot be watched, but a cluster without autoscalers reads none.
-const period = 15 * time.Second
+const (
+	// period is how often metrics are read. They cannot be watched, but a cluster without autoscalers reads none.
+	period = 15 * time.Second
+	// drift is the share by which a period may be longer. It parts autoscalers that failed and were retried together.
+	drift = 0.1
+)
 
 type autoscaler = autoscalingv2.HorizontalPodAutoscaler
 
@@ -66,7 +70,7 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (time.Durat
 // recall returns an autoscaler's memory, never that of an earlier one of the same name, and the time until its next pass.
 func (r *reconciler) recall(hpa *autoscaler) (*memory, time.Duration) {
 	if past, ok := r.memories.Load(control.KeyOf(hpa)); ok && past.(*memory).owner == hpa.UID {
-		return past.(*memory), period
+		return past.(*memory), wait.Jitter(period, drift)
 	}
 	fresh := &memory{owner: hpa.UID}
 	r.memories.Store(control.KeyOf(hpa), fresh)
@@ -85,9 +89,6 @@ func (r *reconciler) adjust(ctx context.Context, hpa *autoscaler, past *memory) 
 	}
 	current, least := s.Spec.Replicas, ptr.Deref(hpa.Spec.MinReplicas, 1)
 	hpa.Status.CurrentReplicas = current
-	if past.proposals == nil {
-		past.proposals = []sample{{now, current}}
-	}
 
 	want, why := min(max(current, least), hpa.Spec.MaxReplicas), "the current size is outside minReplicas and maxReplicas"
 	ability := verdict{true, "SucceededGetScale", "the target's current scale is known"}
