@@ -212,6 +212,21 @@ func TestDisruptionBudgetLimitsEvictions(t *testing.T) {
 	s.eventually(func() string { return complaint(evict(running[1])) })
 }
 
+func TestDisruptionBudgetFollowsAResizeThatChangesNoPod(t *testing.T) {
+	s := newSpace(t)
+	create[*corev1.ResourceQuota](s, "few", "spec: {hard: {pods: 3}}")
+	s.awaitUsed("few", map[string]string{"pods": "0"})
+	create[*appsv1.Deployment](s, "web", "spec: {replicas: 3, %s}", selected("a"))
+	create[*policyv1.PodDisruptionBudget](s, "web", "spec: {maxUnavailable: 1, selector: {matchLabels: {app: web}}}")
+	await(s, "web", "to allow one", func(b *policyv1.PodDisruptionBudget) bool { return b.Status.DisruptionsAllowed == 1 })
+	for _, replicas := range []int32{4, 5} {
+		edit(s, "web", func(d *appsv1.Deployment) { d.Spec.Replicas = &replicas })
+		await(s, "web", "to expect more", func(b *policyv1.PodDisruptionBudget) bool {
+			return b.Status.DisruptionsAllowed == 0 && b.Status.ExpectedPods == replicas
+		})
+	}
+}
+
 func complaint(err error) string {
 	if err == nil {
 		return ""

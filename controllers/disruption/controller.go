@@ -40,11 +40,15 @@ func Add(m *control.Manager) {
 	r := &reconciler{m, m.Recorder("disruption-controller"), store.BySelector()}
 	c := control.For(m, "disruption", budgets, r.reconcile)
 	selecting := budgets.Selecting(func(b *budget) *metav1.LabelSelector { return b.Spec.Selector })
-	store.OnEither(func(pod *corev1.Pod) { control.EnqueueAll(c, selecting(pod)) })
+	wakeFor := func(pod *corev1.Pod) { control.EnqueueAll(c, selecting(pod)) }
+	store.OnEither(wakeFor)
 	// A workload can be resized without any pod changing, as when a quota refuses the new ones.
-	m.OnAnyChange(func(kind schema.GroupKind, old, now client.Object) {
-		if kind.Group == appsv1.GroupName && old != nil && now != nil && old.GetGeneration() != now.GetGeneration() {
-			control.EnqueueAll(c, budgets.In(now.GetNamespace()))
+	m.OnAnyChange(func(_ schema.GroupKind, old, now client.Object) {
+		before, _ := scaleOf(old)
+		if after, selector := scaleOf(now); before != nil && after != nil && *before != *after {
+			for _, pod := range r.selected(now.GetNamespace(), control.Selector(selector)) {
+				wakeFor(pod)
+			}
 		}
 	})
 }
@@ -92,14 +96,22 @@ func (r *reconciler) cached(namespace string, ref *metav1.OwnerReference) client
 	return r.m.Cached(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind(), namespace, ref.Name)
 }
 
-func (r *reconciler) sizeOf(ctx context.Context, namespace string, ref *metav1.OwnerReference, cached client.Object) (int32, error) {
-	switch owner := cached.(type) {
+// scaleOf returns nothing unless the object is a built-in workload that has replicas.
+func scaleOf(obj client.Object) (replicas *int32, selector *metav1.LabelSelector) {
+	switch w := obj.(type) {
 	case *appsv1.Deployment:
-		return *owner.Spec.Replicas, nil
+		return w.Spec.Replicas, w.Spec.Selector
 	case *appsv1.ReplicaSet:
-		return *owner.Spec.Replicas, nil
+		return w.Spec.Replicas, w.Spec.Selector
 	case *appsv1.StatefulSet:
-		return *owner.Spec.Replicas, nil
+		return w.Spec.Replicas, w.Spec.Selector
+	}
+	return nil, nil
+}
+
+func (r *reconciler) sizeOf(ctx context.Context, namespace string, ref *metav1.OwnerReference, cached client.Object) (int32, error) {
+	if replicas, _ := scaleOf(cached); replicas != nil {
+		return *replicas, nil
 	}
 	s, err := scale.Get(ctx, r.m, scale.Target{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: namespace, Name: ref.Name})
 	if err != nil {
