@@ -167,14 +167,13 @@ func TestOnlyAFleetOfNodesGetsChangesInBatches(t *testing.T) {
 }
 
 func TestOnlyAQuickStreamIsBatchedAndNoChangeWaitsLong(t *testing.T) {
-	const length, longestWait = time.Minute, nodeCredit * crowdPause
+	const length, recovery, longestWait = time.Minute, 3 * time.Second, nodeCredit * crowdPause
 	synctest.Test(t, func(t *testing.T) {
 		w, write := watchInCrowd(t, route{fleet: true}, route{fleet: true})
 		var unsent []time.Time
 		// The slow stream comes last, to show that batches end without a lull.
 		for _, gap := range []time.Duration{crowdPause / 20, crowdPause / 2, crowdPause * 3 / 2} {
 			var batches int
-			var waited time.Duration
 			for began := time.Now(); time.Since(began) < length; time.Sleep(gap) {
 				write()
 				synctest.Wait()
@@ -183,13 +182,14 @@ func TestOnlyAQuickStreamIsBatchedAndNoChangeWaitsLong(t *testing.T) {
 				}
 				for len(w.events) > 0 {
 					<-w.events
-					if waited, unsent = time.Since(unsent[0]), unsent[1:]; waited > longestWait+gap {
+					if waited := time.Since(unsent[0]); waited > longestWait+gap {
 						t.Fatalf("with changes %v apart, one waited %v", gap, waited)
 					}
+					unsent = unsent[1:]
 				}
-			}
-			if gap > crowdPause && (waited > 0 || len(unsent) > 0) {
-				t.Errorf("changes %v apart still wait after %v", gap, length)
+				if gap > crowdPause && time.Since(began) > recovery && len(unsent) > 0 {
+					t.Fatalf("changes %v apart still wait after %v", gap, time.Since(began))
+				}
 			}
 			if most := int(length/longestWait) + 2*nodeCredit; gap < crowdPause && batches > most {
 				t.Errorf("changes %v apart came in %d batches, want at most %d", gap, batches, most)

@@ -30,7 +30,7 @@ const (
 	// index, and listing again can, which matters when every node comes back at once.
 	maxIndexedReplay = 1000
 	// Every node watches Services, and one write to each for each change could take all the CPU. So a change owes a pause: nodePause
-	// for each other node that watches the whole resource. That allows 5,000 such writes a second, about an eighth of a core.
+	// for each other node that watches the whole resource. That allows each resource 5,000 such writes a second.
 	nodePause = 200 * time.Microsecond
 	// nodeCredit pauses may be owed before any is taken, which covers replacing a pod. No batch owes more, however large.
 	// A stream that is too quick to be sent singly thus goes in batches that are this many pauses apart.
