@@ -21,11 +21,13 @@ import (
 )
 
 const (
-	// streamChanges are enough for some to meet a collection in the server.
+	// streamChanges are enough for some to meet a garbage collection in the server.
 	runChanges, streamChanges = 101, 501
 	endpointGoal              = 50 * time.Millisecond
 	// changePause keeps one change from sharing a transaction with the last.
 	changePause, lull = 100 * time.Millisecond, 2 * time.Second
+	// floodPause is between the changes that another client makes in a flood.
+	floodPause = 20 * time.Millisecond
 	// shortRun is the changes that replacing one pod makes.
 	shortRun = 4
 	// kernelPatience bounds the wait for one change.
@@ -35,13 +37,13 @@ const (
 type endpointFigures struct {
 	// load runs from the first Service's creation until the kernel has them all.
 	load time.Duration
-	// inRuns and steady are times from just before a write to the API until the kernel announces the endpoint.
-	inRuns, steady []time.Duration
+	// The rest are times from just before a write to the API until the kernel announces the endpoint.
+	inRuns, steady, flooded []time.Duration
 }
 
 func reportEndpoints(ctx context.Context, binary string) error {
-	fmt.Println("| Services | Simulated nodes | All created and in the kernel | A change in a short run, median and worst | In a steady stream | Over the goal |")
-	fmt.Println("|---|---|---|---|---|---|")
+	fmt.Println("| Services | Simulated nodes | All created and in the kernel | A change in a short run, median and worst | In a steady stream | Of those, over the goal | In a flood |")
+	fmt.Println("|---|---|---|---|---|---|---|")
 	summary := func(times []time.Duration) string {
 		return fmt.Sprintf("%.1f and %.1f ms", 1e3*median(times).Seconds(), 1e3*slices.Max(times).Seconds())
 	}
@@ -53,8 +55,8 @@ func reportEndpoints(ctx context.Context, binary string) error {
 			return fmt.Errorf("with %d Services and %d simulated nodes: %w", size.services, size.nodes, err)
 		}
 		late := slices.DeleteFunc(slices.Concat(f.inRuns, f.steady), func(took time.Duration) bool { return took < endpointGoal })
-		fmt.Printf("| %d | %d | %.1f s | %s | %s | %d of %d |\n",
-			size.services, size.nodes, f.load.Seconds(), summary(f.inRuns), summary(f.steady), len(late), runChanges+streamChanges)
+		fmt.Printf("| %d | %d | %.1f s | %s | %s | %d of %d | %s |\n",
+			size.services, size.nodes, f.load.Seconds(), summary(f.inRuns), summary(f.steady), len(late), runChanges+streamChanges, summary(f.flooded))
 	}
 	return nil
 }
@@ -90,7 +92,7 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 	round := 0
 	change := func() (err error) {
 		round++
-		i, addr := round*services/runChanges%services, backend(services*podsPerService+round)
+		i, addr := round*services/runChanges%services, backend((services+1)*podsPerService+round)
 		endpointSlices[i].Endpoints[round%podsPerService].Addresses = []string{addr.String()}
 		if endpointSlices[i], err = s.client.DiscoveryV1().EndpointSlices(namespace).Update(ctx, endpointSlices[i], metav1.UpdateOptions{}); err != nil {
 			return err
@@ -106,8 +108,25 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 	if f.inRuns, err = timeChanges(ctx, runChanges, shortRun, change); err != nil {
 		return f, err
 	}
-	f.steady, err = timeChanges(ctx, streamChanges, streamChanges, change)
-	return f, err
+	if f.steady, err = timeChanges(ctx, streamChanges, streamChanges, change); err != nil {
+		return f, err
+	}
+	flooding, stop := context.WithCancel(ctx)
+	clients.Go(func() error { return s.flood(flooding, services) })
+	f.flooded, err = timeChanges(ctx, runChanges, runChanges, change)
+	stop()
+	return f, errors.Join(err, clients.Wait())
+}
+
+// flood makes the i-th Service, and turns one of its endpoints on and off until ctx ends.
+func (s *session) flood(ctx context.Context, i int) error {
+	lasting := context.WithoutCancel(ctx)
+	slice, err := s.createBackedService(lasting, i)
+	for ready := false; err == nil && sleep(ctx, floodPause) == nil; ready = !ready {
+		slice.Endpoints[0].Conditions.Ready = new(ready)
+		slice, err = s.client.DiscoveryV1().EndpointSlices(namespace).Update(lasting, slice, metav1.UpdateOptions{})
+	}
+	return err
 }
 
 // timeChanges makes changes in runs of a given length, with a lull before each run.
