@@ -71,7 +71,7 @@ bench-idle: wherry ## Measure both systems over a quarter of an hour of doing no
 	hack/install lab upstream
 	go run -exec hack/as-root ./test/bench idle
 
-bench-scale: wherry ## Measure 500 simulated nodes and 2,000 Services, and a tenth of each. Takes about 35 minutes.
+bench-scale: wherry ## Measure 500 simulated nodes and 2,000 Services, and a tenth of each. Takes up to 40 minutes.
 	hack/install lab upstream
 	go run -exec hack/as-root ./test/bench scale binding endpoints
 
