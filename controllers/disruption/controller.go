@@ -45,7 +45,7 @@ func Add(m *control.Manager) {
 	// A workload can be resized without any pod changing, as when a quota refuses the new ones.
 	m.OnAnyChange(func(_ schema.GroupKind, old, now client.Object) {
 		before, _ := scaleOf(old)
-		if after, selector := scaleOf(now); before != nil && after != nil && *before != *after {
+		if after, selector := scaleOf(now); before != nil && after != nil && *before != *after && deploymentOf(now) == nil {
 			for _, pod := range r.selected(now.GetNamespace(), control.Selector(selector)) {
 				wakeFor(pod)
 			}
@@ -76,10 +76,8 @@ func (r *reconciler) expected(ctx context.Context, b *budget, selected []*corev1
 			continue
 		}
 		owner := r.cached(b.Namespace, ref)
-		if rs, ok := owner.(*appsv1.ReplicaSet); ok {
-			if above := metav1.GetControllerOfNoCopy(rs); above != nil && above.Kind == "Deployment" {
-				ref, owner = above, r.cached(b.Namespace, above)
-			}
+		if above := deploymentOf(owner); above != nil {
+			ref, owner = above, r.cached(b.Namespace, above)
 		}
 		if !counted[ref.UID] {
 			n, err := r.sizeOf(ctx, b.Namespace, ref, owner)
@@ -94,6 +92,16 @@ func (r *reconciler) expected(ctx context.Context, b *budget, selected []*corev1
 
 func (r *reconciler) cached(namespace string, ref *metav1.OwnerReference) client.Object {
 	return r.m.Cached(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind(), namespace, ref.Name)
+}
+
+// deploymentOf returns the Deployment of a ReplicaSet that has one. Its size counts in place of the ReplicaSet's.
+func deploymentOf(obj client.Object) *metav1.OwnerReference {
+	if rs, ok := obj.(*appsv1.ReplicaSet); ok {
+		if above := metav1.GetControllerOfNoCopy(rs); above != nil && above.Kind == "Deployment" {
+			return above
+		}
+	}
+	return nil
 }
 
 // scaleOf returns nothing unless the object is a built-in workload that has replicas.
