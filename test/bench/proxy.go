@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"os"
 	"slices"
@@ -105,15 +106,15 @@ func measureEndpointChange(ctx context.Context, host *lab.Host, system system, s
 	}
 	f.load = time.Since(began)
 
-	if f.inRuns, err = timeChanges(ctx, runChanges, shortRun, change); err != nil {
+	if f.inRuns, err = timeChanges(ctx, runChanges, inRunsOf(shortRun), change); err != nil {
 		return f, err
 	}
-	if f.steady, err = timeChanges(ctx, streamChanges, streamChanges, change); err != nil {
+	if f.steady, err = timeChanges(ctx, streamChanges, inRunsOf(streamChanges), change); err != nil {
 		return f, err
 	}
 	flooding, stop := context.WithCancel(ctx)
 	clients.Go(func() error { return s.flood(flooding, services) })
-	f.flooded, err = timeChanges(ctx, runChanges, runChanges, change)
+	f.flooded, err = timeChanges(ctx, runChanges, atRandom, change)
 	stop()
 	return f, errors.Join(err, clients.Wait())
 }
@@ -129,14 +130,22 @@ func (s *session) flood(ctx context.Context, i int) error {
 	return err
 }
 
-// timeChanges makes changes in runs of a given length, with a lull before each run.
-func timeChanges(ctx context.Context, count, run int, change func() error) (times []time.Duration, _ error) {
-	for i := range count {
-		pause := changePause
-		if i%run == 0 {
-			pause = lull
+// inRunsOf puts a lull before each run of changes.
+func inRunsOf(length int) func(i int) time.Duration {
+	return func(i int) time.Duration {
+		if i%length == 0 {
+			return lull
 		}
-		if err := sleep(ctx, pause); err != nil {
+		return changePause
+	}
+}
+
+// atRandom keeps changes from falling in step with the server's batches.
+func atRandom(int) time.Duration { return changePause + rand.N(time.Second) }
+
+func timeChanges(ctx context.Context, count int, pauseBefore func(i int) time.Duration, change func() error) (times []time.Duration, _ error) {
+	for i := range count {
+		if err := sleep(ctx, pauseBefore(i)); err != nil {
 			return nil, err
 		}
 		began := time.Now()
