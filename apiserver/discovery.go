@@ -6,7 +6,7 @@ import (
 	"net/http/httptest"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
-	crdinformers "k8s.io/apiextensions-apiserver/pkg/client/informers/externalversions/apiextensions/v1"
+	crdinformers "k8s.io/apiextensions-api/pkg/client/informers/externalversions/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"

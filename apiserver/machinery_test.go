@@ -193,7 +193,7 @@ func TestEveryGroupVersionIsDescribed(t *testing.T) {
 	if definitions := ok(admin.OpenAPISchema())(t).Definitions.AdditionalProperties; len(definitions) < 400 {
 		t.Errorf("OpenAPI v2 has only %d definitions", len(definitions))
 	}
-	if version := ok(admin.ServerVersion())(t).GitVersion; !regexp.MustCompile(`^v1\.37\.\d+\+wherry[.\w]*$`).MatchString(version) {
+	if version := ok(admin.ServerVersion())(t).GitVersion; !regexp.MustCompile(`^v1\.38\.\d+\+wherry[.\w]*$`).MatchString(version) {
 		t.Errorf("the version is %s", version)
 	}
 }

@@ -213,6 +213,39 @@ func TestPodsOfANodeComeInPages(t *testing.T) {
 	}
 }
 
+func TestShardsSplitListsAndWatches(t *testing.T) {
+	const count = 40
+	ns := newNamespace(t)
+	pods := admin.CoreV1().Pods(ns)
+	before := ok(pods.List(t.Context(), metav1.ListOptions{}))(t).ResourceVersion
+	for i := range count {
+		pod := newPod(fmt.Sprintf("pod-%02d", i))
+		pod.Spec.NodeName = ns
+		ok(pods.Create(t.Context(), pod, create))(t)
+	}
+	for _, byNode := range []string{"", "spec.nodeName=" + ns} {
+		listed := 0
+		for _, span := range []string{"'0x0000000000000000', '0x8000000000000000'", "'0x8000000000000000', '0x10000000000000000'"} {
+			options := metav1.ListOptions{FieldSelector: byNode, ShardSelector: "shardRange(object.metadata.uid, " + span + ")"}
+			list := ok(pods.List(t.Context(), options))(t)
+			if listed += len(list.Items); list.ShardInfo == nil {
+				t.Errorf("a list with %+v does not say that it is a shard", options)
+			}
+			options.ResourceVersion = before
+			w := ok(pods.Watch(t.Context(), options))(t)
+			for _, pod := range list.Items {
+				if got := next(t, w); got != "ADDED "+pod.Name {
+					t.Fatalf("a watch with %+v brought %s where the list has %s", options, got, pod.Name)
+				}
+			}
+			w.Stop()
+		}
+		if listed != count {
+			t.Errorf("with the fields %q, the shards hold %d pods, want %d", byNode, listed, count)
+		}
+	}
+}
+
 func TestEachViewOfAKindGetsItsOwnVersionInATable(t *testing.T) {
 	ns := newNamespace(t)
 	streams := map[string]io.ReadCloser{}

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/emicklei/go-restful/v3"
+	apiextensionsv1 "k8s.io/apiextensions-api/pkg/apis/apiextensions/v1"
+	crdlisters "k8s.io/apiextensions-api/pkg/client/listers/apiextensions/v1"
 	crdhelpers "k8s.io/apiextensions-apiserver/pkg/apihelpers"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	crdlisters "k8s.io/apiextensions-apiserver/pkg/client/listers/apiextensions/v1"
 	crdbuilder "k8s.io/apiextensions-apiserver/pkg/controller/openapi/builder"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
@@ -96,7 +96,7 @@ func (s Sources) buildV3(ctx context.Context, path string, c section) ([]byte, e
 	}
 	var parts []*spec3.OpenAPI
 	for _, crd := range c.crds {
-		part, err := crdbuilder.BuildOpenAPIV3(crd, c.version, crdbuilder.Options{IncludeSelectableFields: true})
+		part, err := crdbuilder.BuildOpenAPIV3(crd, c.version, crdbuilder.Options{})
 		if err != nil {
 			return nil, fmt.Errorf("describing %s: %w", crd.Name, err)
 		}
@@ -117,7 +117,7 @@ func (s Sources) buildV2(ctx context.Context, sections map[string]section) ([]by
 	var custom []*spec.Swagger
 	for path, c := range sections {
 		for _, crd := range c.crds {
-			part, err := crdbuilder.BuildOpenAPIV2(crd, c.version, crdbuilder.Options{V2: true, IncludeSelectableFields: true})
+			part, err := crdbuilder.BuildOpenAPIV2(crd, c.version, crdbuilder.Options{V2: true})
 			if err != nil {
 				return nil, fmt.Errorf("describing %s: %w", crd.Name, err)
 			}

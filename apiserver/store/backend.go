@@ -123,7 +123,7 @@ func (g optionsGetter) GetRESTOptions(resource schema.GroupResource, _ runtime.O
 }
 
 func (g optionsGetter) newStorage(
-	config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
+	config *storagebackend.ConfigForResource, prefix string, _ generic.CacheKeyFunc, nameOf storage.ReverseKeyFunc,
 	newFunc, newListFunc func() runtime.Object, _ storage.AttrFunc, indexed storage.IndexerFuncs, _ *cache.Indexers,
 ) (storage.Interface, factory.DestroyFunc, error) {
 	client := &etcdkube.Client{Client: g.backend.client}
@@ -136,7 +136,7 @@ func (g optionsGetter) newStorage(
 		transformer = g.backend.secrets
 	}
 	versioner := storage.APIObjectVersioner{}
-	raw, err := etcd3.New(client, g.backend.compactor, config.Codec, newFunc, newListFunc, g.root, prefix,
+	raw, err := etcd3.New(client, g.backend.compactor, config.Codec, newFunc, newListFunc, nameOf, g.root, prefix,
 		config.GroupResource, transformer, config.LeaseManagerConfig, etcd3.NewDefaultDecoder(config.Codec, versioner), versioner)
 	if err != nil {
 		return nil, nil, err

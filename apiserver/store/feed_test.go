@@ -62,7 +62,7 @@ func newRig(t *testing.T, between func(clientv3.Watcher) clientv3.Watcher) *rig 
 	codec := runtime.NewCodec(scheme.Codecs.LegacyCodec(corev1.SchemeGroupVersion), scheme.Codecs.UniversalDeserializer())
 	options, err := backend.BuiltIn(codec, nil, nil).GetRESTOptions(corev1.Resource("pods"), nil)
 	r.must(err)
-	pods, destroy, err := options.Decorator(options.StorageConfig, "/core/pods", nil,
+	pods, destroy, err := options.Decorator(options.StorageConfig, "/core/pods", nil, nil,
 		func() runtime.Object { return &corev1.Pod{} }, func() runtime.Object { return &corev1.PodList{} }, nil,
 		storage.IndexerFuncs{"spec.nodeName": func(obj runtime.Object) string { return obj.(*corev1.Pod).Spec.NodeName }}, nil)
 	r.must(err)

@@ -38,6 +38,7 @@ func (t *topic) GetList(ctx context.Context, key string, opts storage.ListOption
 	if err := meta.SetList(list, items); err != nil {
 		return err
 	}
+	opts.Predicate.SetShardInfoOnList(list)
 	return t.Versioner().UpdateList(list, uint64(revision), "", nil)
 }
 

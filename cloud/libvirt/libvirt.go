@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"uuid"
 
 	virt "github.com/digitalocean/go-libvirt"
-	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
 
 	"wherry.dev/wherry/cloud"

@@ -12,8 +12,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"uuid"
 
-	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
 
 	"wherry.dev/wherry/cloud"

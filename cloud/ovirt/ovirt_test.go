@@ -9,8 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/google/uuid"
+	"uuid"
 
 	"wherry.dev/wherry/apis/v1alpha1"
 	"wherry.dev/wherry/cloud"
@@ -92,7 +91,7 @@ func (e *engine) handler() http.Handler {
 }
 
 func (e *engine) add(name, status string) object {
-	vm := object{"id": uuid.NewString(), "name": name, "status": status, "memory": "1073741824"}
+	vm := object{"id": uuid.New().String(), "name": name, "status": status, "memory": "1073741824"}
 	e.vms[vm["id"].(string)] = vm
 	return vm
 }

@@ -2,6 +2,7 @@ package job
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -148,4 +149,15 @@ func FuzzIndexes(f *testing.F) {
 			t.Errorf("%v with %d is %v", set, index, grown)
 		}
 	})
+}
+
+func TestAFailureIsBlamedOnItsRuleByNameOrIndex(t *testing.T) {
+	policy := podtest.Parse[batchv1.PodFailurePolicy](`rules: [
+  {name: bad-input, action: FailJob, onExitCodes: {operator: In, values: [2]}}, {action: FailJob, onExitCodes: {operator: In, values: [3]}}]`)
+	for code, want := range map[int]string{2: `FailJob rule "bad-input"`, 3: "FailJob rule at index 1"} {
+		pod := podtest.Parse[corev1.Pod]("status: {containerStatuses: [{name: main, state: {terminated: {exitCode: %d}}}]}", code)
+		if _, got := judge(policy, pod); !strings.HasSuffix(got, want) {
+			t.Errorf("exit code %d: got %q, want it to end in %q", code, got, want)
+		}
+	}
 }

@@ -73,6 +73,9 @@ func newPod(job *batchv1.Job, a attempt) *corev1.Pod {
 func judge(policy *batchv1.PodFailurePolicy, pod *corev1.Pod) (batchv1.PodFailurePolicyAction, string) {
 	for i, rule := range ptr.Deref(policy, batchv1.PodFailurePolicy{}).Rules {
 		matching := fmt.Sprintf("matching %s rule at index %d", rule.Action, i)
+		if rule.Name != nil {
+			matching = fmt.Sprintf("matching %s rule %q", rule.Action, *rule.Name)
+		}
 		for _, pattern := range rule.OnPodConditions {
 			if pods.Condition(pod, pattern.Type).Status == pattern.Status {
 				return rule.Action, fmt.Sprintf("Pod %s/%s has condition %s %s", pod.Namespace, pod.Name, pattern.Type, matching)

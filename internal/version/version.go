@@ -10,7 +10,7 @@ import (
 )
 
 // Kubernetes is the release whose API types are linked in.
-const Kubernetes = "1.37.4"
+const Kubernetes = "1.38.0"
 
 // The Makefile sets these from git.
 var (

@@ -10,15 +10,15 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// honoured lists, for each type under PodSpec, the fields that a node acts on. A name in brackets is read only by
-// the control plane or means nothing on Linux, and its own fields are not looked into.
+// honoured lists, for each type under PodSpec, the fields that a node acts on. A name in brackets is read or refused by
+// the control plane, or means nothing on Linux, and its own fields are not looked into.
 var honoured = map[string]string{
 	"PodSpec": `volumes initContainers containers ephemeralContainers restartPolicy terminationGracePeriodSeconds
 		activeDeadlineSeconds dnsPolicy nodeSelector serviceAccountName nodeName hostNetwork hostPID hostIPC
 		shareProcessNamespace securityContext imagePullSecrets hostname subdomain hostAliases priority dnsConfig
 		readinessGates runtimeClassName enableServiceLinks overhead setHostnameAsFQDN os resources hostnameOverride
 		[serviceAccount] [automountServiceAccountToken] [affinity] [schedulerName] [tolerations] [priorityClassName]
-		[preemptionPolicy] [topologySpreadConstraints] [schedulingGates] [schedulingGroup] [evictionResponders]`,
+		[preemptionPolicy] [topologySpreadConstraints] [schedulingGates] [schedulingGroup] [evictionResponders] [podNetwork]`,
 	"Container":                       containerFields,
 	"EphemeralContainerCommon":        containerFields,
 	"EphemeralContainer":              "targetContainerName",
@@ -54,10 +54,10 @@ var honoured = map[string]string{
 	"PodSecurityContext": `seLinuxOptions runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy fsGroup
 		sysctls fsGroupChangePolicy seccompProfile appArmorProfile [windowsOptions] [seLinuxChangePolicy]`,
 	"SecurityContext": `capabilities privileged seLinuxOptions runAsUser runAsGroup runAsNonRoot readOnlyRootFilesystem
-		allowPrivilegeEscalation seccompProfile appArmorProfile [windowsOptions]`,
+		allowPrivilegeEscalation seccompProfile appArmorProfile [windowsOptions] [cgroupOptions]`,
 	"Capabilities":    "add drop",
 	"SELinuxOptions":  "user role type level",
-	"SeccompProfile":  "type localhostProfile",
+	"SeccompProfile":  "type localhostProfile [oci]",
 	"AppArmorProfile": "type localhostProfile",
 	"Sysctl":          "name value",
 
@@ -90,7 +90,7 @@ var honoured = map[string]string{
 
 const containerFields = `name image command args workingDir ports envFrom env resources resizePolicy restartPolicy
 	restartPolicyRules volumeMounts livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath
-	terminationMessagePolicy imagePullPolicy securityContext stdin stdinOnce tty`
+	terminationMessagePolicy imagePullPolicy securityContext stdin stdinOnce tty [hostCgroupNamespace]`
 
 // refused lists the fields that a node turns down.
 var refused = map[string]string{

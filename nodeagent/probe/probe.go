@@ -32,7 +32,7 @@ import (
 
 const (
 	// userAgent is what servers look for to keep probes out of their logs.
-	userAgent     = "kube-probe/1.37"
+	userAgent     = "kube-probe/1.38"
 	mostOutput    = 1024
 	mostBody      = 10 << 10
 	mostRedirects = 10

@@ -12,7 +12,7 @@ type difference struct {
 }
 
 var differences = []difference{
-	// Of version: the reference is 1.34, and Wherry serves the API of 1.37.
+	// Of version: the reference is 1.34, and Wherry serves the API of 1.38.
 	{`initContainers\[\d]\.restartPolicy`, `Unsupported value`},
 	{`Pod/image-volume`, ``},
 	{`Pod/sa-ctb-name-test`, ``},

@@ -63,6 +63,7 @@ func validateDeployment(f check.Field, d *appsv1.Deployment) {
 	check.AtLeast(f.At("minReadySeconds"), &spec.MinReadySeconds, 0)
 	check.AtLeast(f.At("revisionHistoryLimit"), spec.RevisionHistoryLimit, 0)
 	f.At("progressDeadlineSeconds").Want(*spec.ProgressDeadlineSeconds > spec.MinReadySeconds, spec.ProgressDeadlineSeconds, "must be greater than minReadySeconds")
+	f.At("scheduling").Forbid(spec.Scheduling != nil, "scheduling pods as a group is not supported")
 
 	check.Enum(f.At("strategy"), spec.Strategy.Type, appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
 	f = f.At("strategy", "rollingUpdate")

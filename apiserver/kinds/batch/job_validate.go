@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
@@ -72,7 +73,14 @@ func validateJobSpec(f check.Field, spec *batchv1.JobSpec) {
 		check.OptionalEnum(f.At("podReplacementPolicy"), spec.PodReplacementPolicy, batchv1.Failed)
 		rules := f.At("podFailurePolicy", "rules")
 		rules.MaxItems(len(spec.PodFailurePolicy.Rules), maxPolicyRules)
-		check.Each(rules, spec.PodFailurePolicy.Rules, func(f check.Field, rule *batchv1.PodFailurePolicyRule) { validateFailureRule(f, rule, spec) })
+		names := sets.New[string]()
+		check.Each(rules, spec.PodFailurePolicy.Rules, func(f check.Field, rule *batchv1.PodFailurePolicyRule) {
+			validateFailureRule(f, rule, spec)
+			if rule.Name != nil {
+				f.At("name").Required(*rule.Name, check.DNSLabel)
+				check.Unique(f.At("name"), names, *rule.Name)
+			}
+		})
 	}
 }
 

@@ -64,12 +64,25 @@ func (h *Heartbeats) Create(ctx context.Context, key string, obj, out runtime.Ob
 	return nil
 }
 
+// Get shows the latest renewal.
+func (h *Heartbeats) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+	defer h.showRenewals(out)
+	return h.Interface.Get(ctx, key, opts, out)
+}
+
+// GetList shows the latest renewals.
+func (h *Heartbeats) GetList(ctx context.Context, key string, opts storage.ListOptions, out runtime.Object) error {
+	defer h.showRenewals(out)
+	return h.Interface.GetList(ctx, key, opts, out)
+}
+
 // GuaranteedUpdate turns a mere renewal into a write of what is already stored, which the store skips.
 func (h *Heartbeats) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, update storage.UpdateFunc, suggestion runtime.Object) error {
 	if !strings.HasPrefix(key, nodeLeases) {
 		return h.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, update, suggestion)
 	}
+	defer h.showRenewals(out)
 	return h.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, func(current runtime.Object, meta storage.ResponseMeta) (runtime.Object, *uint64, error) {
 		stored := current.(*coordinationv1.Lease)
 		shown := stored.DeepCopy()
@@ -103,7 +116,7 @@ func (h *Heartbeats) Renew(ctx context.Context, lease *coordinationv1.Lease) boo
 	if h.Get(ctx, nodeLeases+lease.Name, storage.GetOptions{}, &stored) != nil || !onlyRenewed(lease, &stored) || !slices.Contains(cluster.HeardBy(lease), h.serverID) {
 		return false
 	}
-	if h.showRenewals(&stored); lease.Spec.RenewTime.Equal(stored.Spec.RenewTime) {
+	if lease.Spec.RenewTime.Equal(stored.Spec.RenewTime) {
 		return false
 	}
 	h.hear(lease)

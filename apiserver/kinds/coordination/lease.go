@@ -28,7 +28,6 @@ func Install(r *registry.Registry, serverID string, clock clock.WithDelayedExecu
 		},
 		Serve: func(s *registry.Store[*coordinationv1.Lease]) rest.Storage {
 			heartbeats.Interface, s.Storage.Storage = s.Storage.Storage, heartbeats
-			s.Decorator = heartbeats.showRenewals
 			return s
 		},
 	})

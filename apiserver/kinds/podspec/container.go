@@ -81,6 +81,7 @@ func (r containerRules) common(f check.Field, c *corev1.Container) {
 	r.mounts(f, c)
 	r.restarts(f, c)
 	ValidateResources(f.At("resources"), &c.Resources)
+	f.At("hostCgroupNamespace").Forbid(c.HostCgroupNamespace != nil, "choosing a container's cgroup namespace is not supported")
 	check.IfSet(f.At("securityContext"), c.SecurityContext, validateContainerSecurity)
 }
 

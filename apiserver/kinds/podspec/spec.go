@@ -50,6 +50,11 @@ func Validate(f check.Field, spec *corev1.PodSpec) {
 		f.Want(len(check.Members(claim)) == 1, claim, "must specify exactly one of `resourceClaimName` and `resourceClaimTemplateName`")
 	})
 
+	if network := spec.PodNetwork; network != nil {
+		check.RequiredEnum(f.At("podNetwork"), *network, corev1.PodNetworkDefault, corev1.PodNetworkIsolated)
+		f.At("podNetwork").Forbid(*network == corev1.PodNetworkIsolated, "isolated pods are not supported: use a NetworkPolicy")
+		f.At("podNetwork").Forbid(spec.HostNetwork, "when `hostNetwork` is true")
+	}
 	if spec.HostPID && spec.ShareProcessNamespace != nil && *spec.ShareProcessNamespace {
 		f.At("shareProcessNamespace").Invalid(true, "ShareProcessNamespace and HostPID cannot both be enabled")
 	}
@@ -124,6 +129,7 @@ func validateContainerSecurity(f check.Field, security *corev1.SecurityContext) 
 	validateID(f.At("runAsGroup"), security.RunAsGroup)
 	check.OptionalEnum(f.At("procMount"), security.ProcMount, corev1.DefaultProcMount, corev1.UnmaskedProcMount)
 	validateProfiles(f, security.SeccompProfile, security.AppArmorProfile)
+	f.At("cgroupOptions", "mountMode").Forbid(security.CgroupOptions != nil && security.CgroupOptions.MountMode != nil, "Docker decides how cgroups are mounted")
 	if escalate := security.AllowPrivilegeEscalation; escalate != nil && !*escalate {
 		f.Want(security.Privileged == nil || !*security.Privileged, security, "cannot set `allowPrivilegeEscalation` to false and `privileged` to true")
 		f.Want(security.Capabilities == nil || !slices.Contains(security.Capabilities.Add, "CAP_SYS_ADMIN"), security,
@@ -136,6 +142,7 @@ func validateID(f check.Field, id *int64) { check.Between(f, id, 0, 1<<31-1) }
 func validateProfiles(f check.Field, seccomp *corev1.SeccompProfile, appArmor *corev1.AppArmorProfile) {
 	if seccomp != nil {
 		validateProfile(f.At("seccompProfile"), string(seccomp.Type), seccomp.LocalhostProfile)
+		f.At("seccompProfile", "oci").Forbid(seccomp.OCI != nil, "profiles from a registry are not supported")
 		if seccomp.LocalhostProfile != nil {
 			f.At("seccompProfile", "localhostProfile").Is(*seccomp.LocalhostProfile, check.RelativePath)
 		}
