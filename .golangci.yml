@@ -25,7 +25,7 @@ linters:
         docker:
           files: ["!**/nodeagent/docker/**", "!$test"]
           deny:
-            - {pkg: github.com/docker/docker, desc: Docker's types stay inside nodeagent/docker}
+            - {pkg: github.com/moby/moby, desc: Docker's types stay inside nodeagent/docker}
 formatters:
   enable: [gofmt, goimports]
   settings:

@@ -50,8 +50,8 @@ func (e *Engine) Load(ctx context.Context, archive io.Reader, digest, ref string
 	}()
 	reply, err := e.api().ImageLoad(ctx, repacked)
 	if err == nil {
-		err = readProgress(reply.Body, func(int64, int64) {})
-		reply.Body.Close()
+		err = readProgress(reply, func(int64, int64) {})
+		reply.Close()
 	}
 	repacked.Close()
 	if refusal := <-verdict; refusal != nil && !errors.Is(refusal, io.ErrClosedPipe) {

@@ -3,10 +3,12 @@ package docker
 import (
 	"context"
 	"math"
+	"net/url"
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
 	"k8s.io/apimachinery/pkg/types"
 
 	"wherry.dev/wherry/nodeagent/engine"
@@ -19,12 +21,12 @@ const startErrorCode = 128
 func (e *Engine) List(ctx context.Context, pod types.UID) ([]engine.Summary, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	list, err := e.api().ContainerList(ctx, container.ListOptions{All: true, Filters: e.ownedBy(pod)})
+	list, err := e.api().ContainerList(ctx, client.ContainerListOptions{All: true, Filters: e.ownedBy(pod)})
 	if err != nil {
 		return nil, plain(err)
 	}
 	var ours []engine.Summary
-	for _, c := range list {
+	for _, c := range list.Items {
 		if isOurs(c) {
 			uid, _ := podOf(c.Labels)
 			ours = append(ours, engine.Summary{ID: c.ID, PodUID: uid, State: stateOf(c.State), Paused: c.State == container.StatePaused})
@@ -48,11 +50,11 @@ func stateOf(state container.ContainerState) engine.State {
 func (e *Engine) Inspect(ctx context.Context, id string) (engine.Container, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	got, err := e.api().ContainerInspect(ctx, id)
+	got, err := e.inspect(ctx, id, nil)
 	if err != nil {
-		return engine.Container{}, plain(err)
+		return engine.Container{}, err
 	}
-	s := got.State
+	s := &got.State
 	c := engine.Container{
 		Meta: metaOf(got.Config.Labels), ID: got.ID, LogPath: got.LogPath,
 		Paused: s.Paused, PID: s.Pid, StartedAt: parseTime(s.StartedAt),
@@ -81,7 +83,8 @@ func parseTime(s string) time.Time {
 // Start implements engine.Containers.
 func (e *Engine) Start(ctx context.Context, id string) error {
 	return e.turns.take(ctx, func(ctx context.Context) error {
-		return plain(e.api().ContainerStart(ctx, id, container.StartOptions{}))
+		_, err := e.api().ContainerStart(ctx, id, client.ContainerStartOptions{})
+		return plain(err)
 	})
 }
 
@@ -89,7 +92,8 @@ func (e *Engine) Start(ctx context.Context, id string) error {
 func (e *Engine) Stop(ctx context.Context, id string, grace time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, grace+changeTimeout)
 	defer cancel()
-	return unlessGone(e.api().ContainerStop(ctx, id, container.StopOptions{Timeout: seconds(grace)}))
+	_, err := e.api().ContainerStop(ctx, id, client.ContainerStopOptions{Timeout: seconds(grace)})
+	return unlessGone(err)
 }
 
 // seconds is never negative, which to Docker would mean for ever.
@@ -99,14 +103,15 @@ func seconds(d time.Duration) *int { return new(int(math.Ceil(max(d, 0).Seconds(
 func (e *Engine) Resume(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
-	return unlessGone(e.api().ContainerUnpause(ctx, id))
+	_, err := e.api().ContainerUnpause(ctx, id, client.ContainerUnpauseOptions{})
+	return unlessGone(err)
 }
 
 // Resize implements engine.Containers.
 func (e *Engine) Resize(ctx context.Context, id string, to engine.Resources) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
-	_, err := e.api().ContainerUpdate(ctx, id, container.UpdateConfig{Resources: resourcesOf(to)})
+	_, err := e.api().ContainerUpdate(ctx, id, client.ContainerUpdateOptions{Resources: new(resourcesOf(to))})
 	return plain(err)
 }
 
@@ -114,7 +119,8 @@ func (e *Engine) Resize(ctx context.Context, id string, to engine.Resources) err
 func (e *Engine) Remove(ctx context.Context, id string) error {
 	return e.turns.take(ctx, func(ctx context.Context) error {
 		// Each VOLUME of an image becomes an anonymous volume, which would leak.
-		return unlessGone(e.api().ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true}))
+		_, err := e.api().ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+		return unlessGone(err)
 	})
 }
 
@@ -122,11 +128,8 @@ func (e *Engine) Remove(ctx context.Context, id string) error {
 func (e *Engine) WrittenBytes(ctx context.Context, id string) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
-	got, _, err := e.api().ContainerInspectWithRaw(ctx, id, true)
-	if err != nil || got.SizeRw == nil {
-		return 0, plain(err)
-	}
-	return *got.SizeRw, nil
+	got, err := e.inspect(ctx, id, url.Values{"size": {"1"}})
+	return got.SizeRw, err
 }
 
 func unlessGone(err error) error {

@@ -2,10 +2,12 @@ package docker
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/mount"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
+	"github.com/moby/moby/client"
 	corev1 "k8s.io/api/core/v1"
 
 	"wherry.dev/wherry/nodeagent/engine"
@@ -39,19 +41,23 @@ func (e *Engine) Create(ctx context.Context, spec engine.Spec) (string, []string
 	join(host, spec)
 	confine(host, spec.Security)
 	for _, m := range spec.Mounts {
+		// Docker may have been downgraded since the pod was admitted, and would then leave the sub-mounts writable.
+		if m.RecursiveReadOnly && !e.speaks(recursiveReadOnlyAPI) {
+			return "", nil, fmt.Errorf("mounting %s: recursiveReadOnly needs Docker 25 or later", m.Target)
+		}
 		host.Mounts = append(host.Mounts, mountOf(m))
 	}
 	return e.create(ctx, spec.Meta, config, host)
 }
 
 func (e *Engine) create(ctx context.Context, meta engine.Meta, config *container.Config, host *container.HostConfig) (string, []string, error) {
-	var created container.CreateResponse
+	var created client.ContainerCreateResult
 	inTurn := e.turns.take
 	if meta.IsSandbox() {
 		inTurn = e.turns.takeAsNewcomer
 	}
 	err := inTurn(ctx, func(ctx context.Context) (err error) {
-		created, err = e.api().ContainerCreate(ctx, config, host, nil, nil, nameOf(meta))
+		created, err = e.api().ContainerCreate(ctx, client.ContainerCreateOptions{Name: nameOf(meta), Config: config, HostConfig: host})
 		return err
 	})
 	return created.ID, created.Warnings, plain(err)

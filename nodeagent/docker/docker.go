@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"runtime"
 	"slices"
@@ -15,9 +16,9 @@ import (
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/events"
-	"github.com/docker/docker/api/types/versions"
-	"github.com/docker/docker/client"
+	"github.com/moby/moby/api/types/events"
+	"github.com/moby/moby/client"
+	"github.com/moby/moby/client/pkg/versions"
 	"go.opentelemetry.io/otel/trace/noop"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -56,6 +57,9 @@ type Engine struct {
 	limits hostLimits
 	turns  turns
 
+	// transport carries the requests that bypass the client.
+	transport *http.Transport
+
 	kernelLog func() []byte
 
 	sandboxMu      sync.Mutex
@@ -71,6 +75,7 @@ func Connect(ctx context.Context, opts Options) (*Engine, error) {
 		opts.LogFiles = 5
 	}
 	e := &Engine{opts: opts, limits: readHostLimits(), turns: newTurns(turnsPerCore * max(runtime.NumCPU(), 2)), kernelLog: readKernelLog}
+	e.transport = e.newTransport()
 	if err := e.dial(ctx); err != nil {
 		return nil, err
 	}
@@ -83,7 +88,7 @@ func (e *Engine) dial(ctx context.Context) error {
 	if e.opts.Host != "" {
 		opts = append(opts, client.WithHost(e.opts.Host))
 	}
-	c, err := client.NewClientWithOpts(opts...)
+	c, err := client.New(opts...)
 	if err != nil {
 		return fmt.Errorf("DOCKER_HOST is not a Docker address: %w", err)
 	}
@@ -92,35 +97,45 @@ func (e *Engine) dial(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	ping, err := c.Ping(ctx)
+	ping, err := c.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
+	// The client has an oldest version of its own, below which it returns both the version and an error.
+	tooOld := versions.LessThan(ping.APIVersion, oldestAPI) && (err == nil || ping.APIVersion != "")
 	switch {
+	case tooOld:
+		c.Close()
+		return fmt.Errorf("the Docker at %s is too old (API %s): upgrade it to 20.10 or later", c.DaemonHost(), ping.APIVersion)
 	case err != nil:
 		c.Close()
 		return fmt.Errorf("no Docker answers at %s: install and start it (systemctl start docker), or set DOCKER_HOST", c.DaemonHost())
-	case versions.LessThan(ping.APIVersion, oldestAPI):
-		c.Close()
-		return fmt.Errorf("the Docker at %s is too old (API %s): upgrade it to 20.10 or later", c.DaemonHost(), ping.APIVersion)
 	}
-	c.NegotiateAPIVersionPing(ping)
 	if old := e.client.Swap(c); old != nil {
 		old.Close()
+		e.transport.CloseIdleConnections()
 	}
 	return nil
 }
 
 func (e *Engine) api() *client.Client { return e.client.Load() }
 
+func (e *Engine) speaks(version string) bool {
+	return !versions.LessThan(e.api().ClientVersion(), version)
+}
+
 // Close drops idle connections.
-func (e *Engine) Close() error { return e.api().Close() }
+func (e *Engine) Close() error {
+	e.transport.CloseIdleConnections()
+	return e.api().Close()
+}
 
 // Info describes Docker and its host.
 func (e *Engine) Info(ctx context.Context) (engine.Info, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	info, err := e.api().Info(ctx)
+	got, err := e.api().Info(ctx, client.InfoOptions{})
 	if err != nil {
 		return engine.Info{}, fmt.Errorf("asking Docker about itself: %w", err)
 	}
+	info := got.Info
 	has := func(option string) bool {
 		return slices.ContainsFunc(info.SecurityOptions, func(s string) bool { return strings.HasPrefix(s, "name="+option) })
 	}
@@ -140,8 +155,7 @@ func (e *Engine) Info(ctx context.Context) (engine.Info, error) {
 		Name: "docker", Version: info.ServerVersion, OS: info.OperatingSystem, Kernel: info.KernelVersion,
 		ImageDir: imageDir, LogDir: info.DockerRootDir,
 		AppArmor: has("apparmor"), SELinux: has("selinux"),
-		RecursiveReadOnly: !versions.LessThan(e.api().ClientVersion(), recursiveReadOnlyAPI) &&
-			kernelAtLeast(info.KernelVersion, 5, 12),
+		RecursiveReadOnly: e.speaks(recursiveReadOnlyAPI) && kernelAtLeast(info.KernelVersion, 5, 12),
 	}, nil
 }
 
@@ -165,14 +179,14 @@ func (e *Engine) Subscribe(ctx context.Context) (<-chan types.UID, <-chan error)
 	}
 	// Docker answers just before it begins to listen. Asking for the last second covers that gap.
 	since := strconv.FormatInt(time.Now().Unix()-1, 10)
-	messages, errs := e.api().Events(ctx, events.ListOptions{Filters: filter, Since: since})
+	stream := e.api().Events(ctx, client.EventsListOptions{Filters: filter, Since: since})
 	go func() {
 		for {
 			select {
-			case err := <-errs:
+			case err := <-stream.Err:
 				failed <- fmt.Errorf("following Docker's events: %w", err)
 				return
-			case m := <-messages:
+			case m := <-stream.Messages:
 				if uid, ok := podOf(m.Actor.Attributes); ok {
 					select {
 					case pods <- uid:
@@ -196,7 +210,8 @@ func plain(err error) error {
 type daemonError struct{ error }
 
 func (e daemonError) Error() string {
-	return strings.TrimPrefix(e.error.Error(), "Error response from daemon: ")
+	// When an attach or an exec is refused, the preamble is in the middle.
+	return strings.Replace(e.error.Error(), "Error response from daemon: ", "", 1)
 }
 
 func (e daemonError) Unwrap() error { return e.error }

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,9 +12,10 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
-	"github.com/docker/docker/api/types/container"
 	"github.com/google/go-cmp/cmp"
+	"github.com/moby/moby/api/types/container"
 
 	"wherry.dev/wherry/nodeagent/engine"
 )
@@ -23,6 +25,10 @@ type daemon struct {
 	versions atomic.Pointer[[2]string]
 	created  atomic.Pointer[container.CreateRequest]
 	host     string
+	// starting is called while an exec awaits its answer.
+	starting atomic.Pointer[context.CancelFunc]
+	// execSought is set if an exec was looked up once it had started.
+	execStarted, execSought atomic.Bool
 }
 
 func startDaemon(t *testing.T, oldest, newest string) *daemon {
@@ -53,6 +59,22 @@ func (d *daemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewDecoder(r.Body).Decode(&request)
 		d.created.Store(&request)
 		fmt.Fprint(w, `{"Id": "1", "Warnings": ["no swap limit"]}`)
+	case path == "containers/ranged/json": // As with Docker 20.10.
+		fmt.Fprint(w, `{"Id": "ranged", "SizeRw": 7, "State": {"Running": true}, "Config": {"ExposedPorts": {"8000-8010/tcp": {}}}}`)
+	case path == "containers/gone/json":
+		http.Error(w, `{"message": "No such container: gone"}`, http.StatusNotFound)
+	case path == "containers/broken/json":
+		http.Error(w, "not JSON", http.StatusInternalServerError)
+	case path == "containers/slow/exec":
+		fmt.Fprint(w, `{"Id": "slow"}`)
+	case path == "exec/slow/start":
+		(*d.starting.Load())()
+		time.Sleep(50 * time.Millisecond) // A client that hangs up has done so by then.
+		d.execStarted.Store(true)
+		w.WriteHeader(http.StatusSwitchingProtocols)
+	case path == "exec/slow/json":
+		d.execSought.Store(d.execStarted.Load())
+		fmt.Fprint(w, "{}")
 	case strings.HasPrefix(path, "images/"): // As with containerd's store. An image's id lists its origins.
 		id, identity := strings.Split(path, "/")[1], map[string][]struct{}{}
 		if version >= "1.53" {
@@ -73,7 +95,7 @@ func TestDockerMayBeReplacedUnderTheAgent(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer e.Close()
-	for _, versions := range [][2]string{{"1.12", "1.41"}, {"1.44", "1.52"}, {"1.24", "1.45"}, {"1.12", "1.41"}} {
+	for _, versions := range [][2]string{{"1.12", "1.41"}, {"1.44", "1.52"}, {"1.24", "1.45"}, {"1.44", "1.99"}, {"1.12", "1.41"}} {
 		d.versions.Store(&versions)
 		events, failed := e.Subscribe(t.Context())
 		select {
@@ -94,6 +116,7 @@ func TestConnectSaysWhatToDo(t *testing.T) {
 	for host, want := range map[string]string{
 		"unix://" + filepath.Join(t.TempDir(), "none"): "install and start it",
 		startDaemon(t, "1.12", "1.40").host:            "upgrade it",
+		startDaemon(t, "1.12", "1.39").host:            "upgrade it",
 		"tcp://127.0.0.1:1":                            "name a unix:// socket",
 	} {
 		if _, err := Connect(t.Context(), Options{Host: host}); err == nil || !strings.Contains(err.Error(), want) {
@@ -110,6 +133,7 @@ func TestCreateAvoidsDockersOwnDefaults(t *testing.T) {
 	}
 	defer e.Close()
 	_, warnings, err := e.Create(t.Context(), engine.Spec{
+		Meta:      engine.Meta{ImageID: "sha256:1"},
 		Command:   []string{},
 		Resources: engine.Resources{MemoryBytes: 1},
 		Mounts:    []engine.Mount{{ReadOnly: true}, {ReadOnly: true, RecursiveReadOnly: true}},
@@ -133,6 +157,56 @@ func TestCreateAvoidsDockersOwnDefaults(t *testing.T) {
 		if !holds {
 			t.Errorf("not so: %s", what)
 		}
+	}
+}
+
+func connect(t *testing.T, d *daemon) *Engine {
+	e, err := Connect(t.Context(), Options{Host: d.host})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { e.Close() })
+	return e
+}
+
+func TestOldDockerIsNotAskedForRecursiveReadOnly(t *testing.T) {
+	d := startDaemon(t, "1.12", "1.43")
+	_, _, err := connect(t, d).Create(t.Context(), engine.Spec{
+		Meta: engine.Meta{ImageID: "sha256:1"}, Mounts: []engine.Mount{{ReadOnly: true, RecursiveReadOnly: true}},
+	})
+	if err == nil || d.created.Load() != nil {
+		t.Errorf("got %v, want a refusal and no container", err)
+	}
+}
+
+func TestAnImageMayExposeARangeOfPorts(t *testing.T) {
+	e := connect(t, startDaemon(t, "1.12", "1.41"))
+	if c, err := e.Inspect(t.Context(), "ranged"); err != nil || c.ID != "ranged" || c.State != engine.Running {
+		t.Errorf("got %+v and %v, want a running container", c, err)
+	}
+	if size, err := e.WrittenBytes(t.Context(), "ranged"); err != nil || size != 7 {
+		t.Errorf("got %d bytes and %v, want 7", size, err)
+	}
+}
+
+func TestInspectTellsGoneFromUnknown(t *testing.T) {
+	e := connect(t, startDaemon(t, "1.12", "1.41"))
+	if _, err := e.Inspect(t.Context(), "gone"); !errors.Is(err, engine.ErrNotFound) || err.Error() != "No such container: gone" {
+		t.Errorf("a missing container: got %v", err)
+	}
+	if _, err := e.Inspect(t.Context(), "broken"); err == nil || errors.Is(err, engine.ErrNotFound) {
+		t.Errorf("a failing Docker: got %v", err)
+	}
+}
+
+func TestAnExecCancelledAsItStartsIsStillKilled(t *testing.T) {
+	d := startDaemon(t, "1.12", "1.41")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	d.starting.Store(&cancel)
+	err := connect(t, d).Exec(ctx, "slow", engine.Command{KillOnCancel: true})
+	if !errors.Is(err, context.Canceled) || !d.execSought.Load() {
+		t.Errorf("got %v, and the process was sought: %v", err, d.execSought.Load())
 	}
 }
 

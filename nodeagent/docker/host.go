@@ -5,9 +5,7 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/filters"
-	"github.com/docker/docker/api/types/image"
+	"github.com/moby/moby/client"
 
 	"wherry.dev/wherry/nodeagent/engine"
 )
@@ -23,7 +21,8 @@ type Traits struct {
 func (e *Engine) Traits(ctx context.Context) (Traits, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	info, err := e.api().Info(ctx)
+	got, err := e.api().Info(ctx, client.InfoOptions{})
+	info := got.Info
 	return Traits{LiveRestore: info.LiveRestoreEnabled, LimitsMemory: info.MemoryLimit, LimitsCPU: info.CPUCfsQuota}, plain(err)
 }
 
@@ -31,9 +30,9 @@ func (e *Engine) Traits(ctx context.Context) (Traits, error) {
 func (e *Engine) ListByOwner(ctx context.Context) (map[string][]engine.Summary, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	list, err := e.api().ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", OwnerLabel))})
+	list, err := e.api().ContainerList(ctx, client.ContainerListOptions{All: true, Filters: client.Filters{}.Add("label", OwnerLabel)})
 	owned := map[string][]engine.Summary{}
-	for _, c := range list {
+	for _, c := range list.Items {
 		if uid, _ := podOf(c.Labels); isOurs(c) {
 			owned[c.Labels[OwnerLabel]] = append(owned[c.Labels[OwnerLabel]], engine.Summary{ID: c.ID, PodUID: uid, State: stateOf(c.State)})
 		}
@@ -45,8 +44,8 @@ func (e *Engine) ListByOwner(ctx context.Context) (map[string][]engine.Summary, 
 func (e *Engine) RemoveSandboxImages(ctx context.Context) error {
 	listing, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	list, err := e.api().ImageList(listing, image.ListOptions{Filters: filters.NewArgs(filters.Arg("reference", SandboxRepository))})
-	for _, img := range list {
+	list, err := e.api().ImageList(listing, client.ImageListOptions{Filters: client.Filters{}.Add("reference", SandboxRepository)})
+	for _, img := range list.Items {
 		for _, tag := range img.RepoTags {
 			if strings.HasPrefix(tag, SandboxRepository+":") {
 				err = errors.Join(err, e.RemoveImage(ctx, tag))

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/distribution/reference"
-	"github.com/docker/docker/api/types/events"
-	"github.com/docker/docker/api/types/filters"
-	"github.com/docker/docker/api/types/image"
-	"github.com/docker/docker/api/types/registry"
+	"github.com/moby/moby/api/pkg/authconfig"
+	"github.com/moby/moby/api/types/events"
+	"github.com/moby/moby/api/types/registry"
+	"github.com/moby/moby/client"
 
 	"wherry.dev/wherry/nodeagent/engine"
 )
@@ -47,9 +47,9 @@ func (e *Engine) Image(ctx context.Context, ref string) (engine.Image, error) {
 func (e *Engine) ListImages(ctx context.Context) ([]engine.Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	listed, err := e.api().ImageList(ctx, image.ListOptions{})
+	listed, err := e.api().ImageList(ctx, client.ImageListOptions{})
 	var all []engine.Image
-	for _, img := range listed {
+	for _, img := range listed.Items {
 		names := slices.DeleteFunc(slices.Concat(img.RepoTags, img.RepoDigests), func(name string) bool { return strings.HasPrefix(name, "<none>") })
 		all = append(all, engine.Image{ID: img.ID, Tags: names, Size: img.Size})
 	}
@@ -60,26 +60,26 @@ func (e *Engine) ListImages(ctx context.Context) ([]engine.Image, error) {
 func (e *Engine) AwaitImageChange(ctx context.Context, since time.Time) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	changes, failed := e.api().Events(ctx, events.ListOptions{
-		Since: since.Format(time.RFC3339Nano), Filters: filters.NewArgs(filters.Arg("type", string(events.ImageEventType))),
+	changes := e.api().Events(ctx, client.EventsListOptions{
+		Since: since.Format(time.RFC3339Nano), Filters: client.Filters{}.Add("type", string(events.ImageEventType)),
 	})
 	select {
-	case <-changes:
+	case <-changes.Messages:
 		return nil
-	case err := <-failed:
+	case err := <-changes.Err:
 		return err
 	}
 }
 
 // Pull implements engine.Images.
 func (e *Engine) Pull(ctx context.Context, ref string, auth engine.Credential, progress func(done, total int64)) error {
-	encoded, err := registry.EncodeAuthConfig(registry.AuthConfig{
+	encoded, err := authconfig.Encode(registry.AuthConfig{
 		Username: auth.Username, Password: auth.Password, IdentityToken: auth.IdentityToken,
 	})
 	if err != nil {
 		return err
 	}
-	reply, err := e.api().ImagePull(ctx, ref, image.PullOptions{RegistryAuth: encoded})
+	reply, err := e.api().ImagePull(ctx, ref, client.ImagePullOptions{RegistryAuth: encoded})
 	if err != nil {
 		return plain(err)
 	}
@@ -120,6 +120,6 @@ func readProgress(reply io.Reader, progress func(done, total int64)) error {
 func (e *Engine) RemoveImage(ctx context.Context, ref string) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
-	_, err := e.api().ImageRemove(ctx, ref, image.RemoveOptions{PruneChildren: true})
+	_, err := e.api().ImageRemove(ctx, ref, client.ImageRemoveOptions{PruneChildren: true})
 	return unlessGone(err)
 }

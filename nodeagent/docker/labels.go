@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/filters"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
 	"k8s.io/apimachinery/pkg/types"
 
 	"wherry.dev/wherry/nodeagent/engine"
@@ -80,8 +80,8 @@ func nameOf(m engine.Meta) string {
 	return fmt.Sprintf("wherry_%s_%s_%s_%s_%d", cmp.Or(m.Name, sandboxName), m.Pod, m.Namespace, m.PodUID, m.Attempt)
 }
 
-func (e *Engine) ownedBy(pod types.UID) filters.Args {
-	filter := filters.NewArgs(filters.Arg("label", OwnerLabel+"="+e.opts.Owner))
+func (e *Engine) ownedBy(pod types.UID) client.Filters {
+	filter := client.Filters{}.Add("label", OwnerLabel+"="+e.opts.Owner)
 	if pod != "" {
 		filter.Add("label", podUIDLabel+"="+string(pod))
 	}

@@ -15,7 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/docker/docker/api/types/container"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
 
 	"wherry.dev/wherry/nodeagent/engine"
 )
@@ -42,11 +43,11 @@ func (e *Engine) Logs(ctx context.Context, id string, opts engine.LogOptions, st
 		ended = make(chan error, 1)
 		go func() {
 			// Docker has written all of a container's output by the time it reports its exit.
-			exited, failed := e.api().ContainerWait(ctx, id, container.WaitConditionNotRunning)
+			exit := e.api().ContainerWait(ctx, id, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
 			select {
-			case <-exited:
+			case <-exit.Result:
 				ended <- nil
-			case err := <-failed:
+			case err := <-exit.Error:
 				ended <- unlessGone(err)
 			}
 		}()

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/docker/docker/api/types/container"
+	"github.com/moby/moby/api/types/container"
 	"golang.org/x/sys/unix"
 )
 

@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/image"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
 
 	"wherry.dev/wherry/nodeagent/engine"
 	"wherry.dev/wherry/nodeagent/sandbox"
@@ -83,7 +83,7 @@ func (e *Engine) SandboxImage(ctx context.Context) (string, error) {
 func (e *Engine) importImage(ctx context.Context, ref string, rootFS []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
-	reply, err := e.api().ImageImport(ctx, image.ImportSource{Source: bytes.NewReader(rootFS), SourceName: "-"}, ref, image.ImportOptions{})
+	reply, err := e.api().ImageImport(ctx, client.ImageImportSource{Source: bytes.NewReader(rootFS), SourceName: "-"}, ref, client.ImageImportOptions{})
 	if err != nil {
 		return plain(err)
 	}

@@ -9,9 +9,8 @@ import (
 	"strings"
 	"time"
 
-	dockertypes "github.com/docker/docker/api/types"
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/pkg/stdcopy"
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/client"
 	"golang.org/x/sys/unix"
 
 	"wherry.dev/wherry/nodeagent/engine"
@@ -23,8 +22,8 @@ const killTimeout = 500 * time.Millisecond
 func (e *Engine) hasTTY(ctx context.Context, id string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	got, err := e.api().ContainerInspect(ctx, id)
-	return err == nil && got.Config.Tty, plain(err)
+	got, err := e.inspect(ctx, id, nil)
+	return got.Config.Tty, err
 }
 
 // Attach implements engine.Streams.
@@ -33,30 +32,32 @@ func (e *Engine) Attach(ctx context.Context, id string, stdio engine.Stdio) (err
 	if stdio.TTY, err = e.hasTTY(ctx, id); err != nil {
 		return err
 	}
-	conn, err := e.api().ContainerAttach(ctx, id, container.AttachOptions{Stream: true, Stdin: stdio.In != nil, Stdout: true, Stderr: true})
+	conn, err := e.api().ContainerAttach(ctx, id, client.ContainerAttachOptions{Stream: true, Stdin: stdio.In != nil, Stdout: true, Stderr: true})
 	if err != nil {
 		return plain(err)
 	}
-	return pump(ctx, conn, stdio, func(ctx context.Context, size container.ResizeOptions) error {
-		return e.api().ContainerResize(ctx, id, size)
+	return pump(ctx, conn.HijackedResponse, stdio, func(ctx context.Context, size client.ContainerResizeOptions) error {
+		_, err := e.api().ContainerResize(ctx, id, size)
+		return err
 	})
 }
 
 // Exec implements engine.Streams.
 func (e *Engine) Exec(ctx context.Context, id string, command engine.Command) error {
 	// Output is always attached, since its end is how one learns that the process has ended.
-	exec, err := e.api().ContainerExecCreate(ctx, id, container.ExecOptions{
-		Cmd: command.Args, Tty: command.TTY, AttachStdin: command.In != nil, AttachStdout: true, AttachStderr: true,
+	exec, err := e.api().ExecCreate(ctx, id, client.ExecCreateOptions{
+		Cmd: command.Args, TTY: command.TTY, AttachStdin: command.In != nil, AttachStdout: true, AttachStderr: true,
 	})
 	if err != nil {
 		return fmt.Errorf("%w: %w", engine.ErrNotStarted, plain(err))
 	}
-	conn, err := e.api().ContainerExecAttach(ctx, exec.ID, container.ExecAttachOptions{Tty: command.TTY})
+	conn, err := e.startExec(ctx, exec.ID, command)
 	if err != nil {
 		return plain(err)
 	}
-	err = pump(ctx, conn, command.Stdio, func(ctx context.Context, size container.ResizeOptions) error {
-		return e.api().ContainerExecResize(ctx, exec.ID, size)
+	err = pump(ctx, conn.HijackedResponse, command.Stdio, func(ctx context.Context, size client.ContainerResizeOptions) error {
+		_, err := e.api().ExecResize(ctx, exec.ID, client.ExecResizeOptions(size))
+		return err
 	})
 	if err == nil {
 		err = e.awaitExit(ctx, exec.ID)
@@ -70,10 +71,21 @@ func (e *Engine) Exec(ctx context.Context, id string, command engine.Command) er
 	return err
 }
 
+// startExec outlasts the caller's context if the process must die with it. Docker starts the process even when its
+// client has hung up, and until then there is nothing to kill.
+func (e *Engine) startExec(ctx context.Context, execID string, command engine.Command) (client.ExecAttachResult, error) {
+	if command.KillOnCancel {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
+		defer cancel()
+	}
+	return e.api().ExecAttach(ctx, execID, client.ExecAttachOptions{TTY: command.TTY})
+}
+
 // awaitExit polls, since Docker may close the streams a moment before it records the status.
 func (e *Engine) awaitExit(ctx context.Context, execID string) error {
 	for delay := 2 * time.Millisecond; ; delay = min(2*delay, time.Second) {
-		switch got, err := e.api().ContainerExecInspect(ctx, execID); {
+		switch got, err := e.api().ExecInspect(ctx, execID, client.ExecInspectOptions{}); {
 		case err != nil:
 			return plain(err)
 		case !got.Running && got.ExitCode != 0:
@@ -94,14 +106,14 @@ func (e *Engine) killExec(ctx context.Context, execID string) {
 	ctx, cancel := context.WithTimeout(ctx, killTimeout)
 	defer cancel()
 	for ctx.Err() == nil {
-		got, err := e.api().ContainerExecInspect(ctx, execID)
+		got, err := e.api().ExecInspect(ctx, execID, client.ExecInspectOptions{})
 		if err != nil || !got.Running {
 			return
 		}
-		if got.Pid > 1 {
+		if got.PID > 1 {
 			// The id is the host's only if the agent shares Docker's view of processes.
-			if groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", got.Pid)); strings.Contains(string(groups), got.ContainerID) {
-				killTree(got.Pid)
+			if groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", got.PID)); strings.Contains(string(groups), got.ContainerID) {
+				killTree(got.PID)
 			}
 			return
 		}
@@ -125,7 +137,7 @@ func killTree(pid int) {
 }
 
 // pump joins a process's streams to the caller's until its output ends.
-func pump(ctx context.Context, conn dockertypes.HijackedResponse, stdio engine.Stdio, resize func(context.Context, container.ResizeOptions) error) error {
+func pump(ctx context.Context, conn client.HijackedResponse, stdio engine.Stdio, resize func(context.Context, client.ContainerResizeOptions) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(ctx, conn.Close)
@@ -147,7 +159,7 @@ func pump(ctx context.Context, conn dockertypes.HijackedResponse, stdio engine.S
 						return
 					}
 					// This fails only if the process has gone, which the output shows.
-					_ = resize(ctx, container.ResizeOptions{Width: uint(size.Width), Height: uint(size.Height)})
+					_ = resize(ctx, client.ContainerResizeOptions{Width: uint(size.Width), Height: uint(size.Height)})
 				}
 			}
 		}()
