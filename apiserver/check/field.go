@@ -131,42 +131,42 @@ func (f Field) All(values []string, format Format) {
 }
 
 // Each runs rules on every item of a list.
-func Each[T any](f Field, items []T, rules func(Field, *T)) {
+func (f Field) Each[T any](items []T, rules func(Field, *T)) {
 	for i := range items {
 		rules(f.Index(i), &items[i])
 	}
 }
 
 // IfSet runs rules on an optional field that is present.
-func IfSet[T any](f Field, value *T, rules func(Field, *T)) {
+func (f Field) IfSet[T any](value *T, rules func(Field, *T)) {
 	if value != nil {
 		rules(f, value)
 	}
 }
 
 // Enum checks that a value is one of those allowed.
-func Enum[T ~string](f Field, value T, allowed ...T) {
+func (f Field) Enum[T ~string](value T, allowed ...T) {
 	if !slices.Contains(allowed, value) {
 		f.Add(field.NotSupported(f.path, value, slices.Sorted(slices.Values(allowed))))
 	}
 }
 
 // RequiredEnum is Enum for a field whose absence is reported as such.
-func RequiredEnum[T ~string](f Field, value T, allowed ...T) {
+func (f Field) RequiredEnum[T ~string](value T, allowed ...T) {
 	if f.Require(value != "") {
-		Enum(f, value, allowed...)
+		f.Enum(value, allowed...)
 	}
 }
 
 // OptionalEnum is Enum for a field that may be nil.
-func OptionalEnum[T ~string](f Field, value *T, allowed ...T) {
+func (f Field) OptionalEnum[T ~string](value *T, allowed ...T) {
 	if value != nil {
-		Enum(f, *value, allowed...)
+		f.Enum(*value, allowed...)
 	}
 }
 
 // Unique records a duplicate if seen has the value, and adds it.
-func Unique[T comparable](f Field, seen sets.Set[T], value T) {
+func (f Field) Unique[T comparable](seen sets.Set[T], value T) {
 	if seen.Has(value) {
 		f.Duplicate(value)
 	}
@@ -176,14 +176,14 @@ func Unique[T comparable](f Field, seen sets.Set[T], value T) {
 type integer interface{ ~int | ~int32 | ~int64 }
 
 // AtLeast checks the lower bound of a number that may be nil.
-func AtLeast[T integer](f Field, value *T, least T) {
+func (f Field) AtLeast[T integer](value *T, least T) {
 	if value != nil {
 		f.Want(*value >= least, *value, fmt.Sprintf("must be greater than or equal to %d", least))
 	}
 }
 
 // Between checks both bounds of a number that may be nil.
-func Between[T integer](f Field, value *T, least, most T) {
+func (f Field) Between[T integer](value *T, least, most T) {
 	if value != nil {
 		f.Want(*value >= least && *value <= most, *value, fmt.Sprintf("must be between %d and %d, inclusive", least, most))
 	}

@@ -88,7 +88,7 @@ func (f Field) CIDR(value string) netip.Prefix {
 }
 
 // Port checks a port number.
-func (f Field) Port(port int32) { Between(f, &port, 1, 65535) }
+func (f Field) Port(port int32) { f.Between(&port, 1, 65535) }
 
 // PortOrName checks a port that is given by number or by name.
 func (f Field) PortOrName(port intstr.IntOrString) {
@@ -112,7 +112,7 @@ func (f Field) CountOrPercent(value *intstr.IntOrString) int {
 		return 0
 	}
 	if value.Type == intstr.Int {
-		AtLeast(f, &value.IntVal, 0)
+		f.AtLeast(&value.IntVal, 0)
 		return int(value.IntVal)
 	}
 	f.Is(value.StrVal, validation.IsValidPercent)
@@ -149,10 +149,10 @@ func (f Field) Group(name *string) {
 }
 
 // Distinct checks that no value of a list is repeated.
-func Distinct[T comparable](f Field, values []T) {
+func (f Field) Distinct[T comparable](values []T) {
 	seen := sets.New[T]()
 	for i, value := range values {
-		Unique(f.Index(i), seen, value)
+		f.Index(i).Unique(seen, value)
 	}
 }
 

@@ -19,7 +19,7 @@ func Members[T any](union *T) []string {
 }
 
 // OneMember checks that exactly one pointer field of a union is set. noun says what its members are.
-func OneMember[T any](f Field, union *T, noun string) {
+func (f Field) OneMember[T any](union *T, noun string) {
 	set := Members(union)
 	if len(set) == 0 {
 		f.Missing("must specify a " + noun)

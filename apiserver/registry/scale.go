@@ -101,7 +101,7 @@ func (u scaleUpdate[T]) UpdatedObject(ctx context.Context, old runtime.Object) (
 	if !ok {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("expected a Scale, not a %T", updated))
 	}
-	if errs := check.Object(func(f check.Field) { check.AtLeast(f.At("spec", "replicas"), &after.Spec.Replicas, 0) }); len(errs) > 0 {
+	if errs := check.Object(func(f check.Field) { f.At("spec", "replicas").AtLeast(&after.Spec.Replicas, 0) }); len(errs) > 0 {
 		return nil, apierrors.NewInvalid(scaleKind.GroupKind(), parent.GetName(), errs)
 	}
 	entries, err := managers.ToParent(after.ManagedFields)

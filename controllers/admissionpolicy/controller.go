@@ -21,11 +21,11 @@ func Add(m *control.Manager) {
 	client, err := discovery.NewDiscoveryClientForConfigAndClient(m.Config, m.HTTPClient)
 	m.Check("connecting to discovery", err)
 	checker := &validating.TypeChecker{SchemaResolver: &resolver.ClientDiscoveryResolver{Discovery: client}, RestMapper: m.Kinds.Mapper}
-	control.For(m, "admission-policy", control.Cache[*policy](m), func(ctx context.Context, p *policy) (time.Duration, error) {
+	control.For(m, "admission-policy", m.Cache[*policy](), func(ctx context.Context, p *policy) (time.Duration, error) {
 		if p.Status.ObservedGeneration == p.Generation {
 			return 0, nil
 		}
-		return 0, control.ChangeStatus(ctx, m, p, func(p *policy) {
+		return 0, m.ChangeStatus(ctx, p, func(p *policy) {
 			p.Status.ObservedGeneration, p.Status.TypeChecking = p.Generation, &admissionv1.TypeChecking{ExpressionWarnings: checker.Check(p)}
 		})
 	})

@@ -43,7 +43,7 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	r := &reconciler{m: m, events: m.Recorder("horizontal-pod-autoscaler"), autoscalers: control.Cache[*autoscaler](m), selected: control.Cache[*corev1.Pod](m).BySelector()}
+	r := &reconciler{m: m, events: m.Recorder("horizontal-pod-autoscaler"), autoscalers: m.Cache[*autoscaler](), selected: m.Cache[*corev1.Pod]().BySelector()}
 	c := control.New(m, "autoscaler", control.Workers, r.reconcile)
 	r.autoscalers.OnChange(func(old, now *autoscaler) {
 		if now != nil && (old == nil || !equality.Semantic.DeepEqual(old.Spec, now.Spec)) {
@@ -64,7 +64,7 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (time.Durat
 	bounded, cancel := context.WithTimeout(ctx, period)
 	defer cancel()
 	r.adjust(bounded, hpa, past)
-	return recheckIn, control.ChangeStatus(ctx, r.m, seen, func(seen *autoscaler) { seen.Status = hpa.Status })
+	return recheckIn, r.m.ChangeStatus(ctx, seen, func(seen *autoscaler) { seen.Status = hpa.Status })
 }
 
 // recall returns an autoscaler's memory, never that of an earlier one of the same name, and the time until its next pass.

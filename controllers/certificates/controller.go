@@ -25,9 +25,9 @@ const (
 
 // Add adds the controller.
 func Add(m *control.Manager, authority pki.Authority) {
-	control.For(m, "certificates", control.Cache[*request](m), func(ctx context.Context, r *request) (time.Duration, error) {
+	control.For(m, "certificates", m.Cache[*request](), func(ctx context.Context, r *request) (time.Duration, error) {
 		if _, ours := signers[r.Spec.SignerName]; ours && has(r, certificatesv1.CertificateApproved) && !isSettled(r) {
-			return 0, control.ChangeStatus(ctx, m, r, func(r *request) { issue(r, authority) })
+			return 0, m.ChangeStatus(ctx, r, func(r *request) { issue(r, authority) })
 		}
 		if left := time.Until(expiry(r)); left > 0 {
 			return left, nil

@@ -14,13 +14,13 @@ import (
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	roles := control.Cache[*rbacv1.ClusterRole](m)
+	roles := m.Cache[*rbacv1.ClusterRole]()
 	c := control.New(m, "clusterrole-aggregation", 1, func(ctx context.Context, _ struct{}) (time.Duration, error) {
 		all := slices.SortedFunc(slices.Values(roles.All()), control.ByName)
 		aggregated := slices.DeleteFunc(slices.Clone(all), func(role *rbacv1.ClusterRole) bool { return role.AggregationRule == nil })
 		return 0, control.Each(aggregated, func(role *rbacv1.ClusterRole) error {
 			rules := aggregate(role, all, map[string]bool{role.Name: true}, nil)
-			return control.Change(ctx, m, role, func(role *rbacv1.ClusterRole) { role.Rules = rules })
+			return m.Change(ctx, role, func(role *rbacv1.ClusterRole) { role.Rules = rules })
 		})
 	})
 	roles.OnEither(func(*rbacv1.ClusterRole) { c.Enqueue(struct{}{}) })

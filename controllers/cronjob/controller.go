@@ -27,8 +27,8 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	r := &reconciler{m, m.Recorder("cronjob-controller"), control.Cache[*batchv1.Job](m), lru.New(1024)}
-	owners := control.Cache[*batchv1.CronJob](m)
+	r := &reconciler{m, m.Recorder("cronjob-controller"), m.Cache[*batchv1.Job](), lru.New(1024)}
+	owners := m.Cache[*batchv1.CronJob]()
 	control.WakeOwner(control.For(m, "cronjob", owners, r.reconcile), owners, r.jobs)
 }
 
@@ -47,7 +47,7 @@ func (r *reconciler) reconcile(ctx context.Context, cj *batchv1.CronJob) (time.D
 		p.LastStart = p.Start
 	}
 	jobs := r.jobs.ControlledBy(cj)
-	if err := control.ChangeStatus(ctx, r.m, cj, func(cj *batchv1.CronJob) { report(cj, jobs, p.LastStart) }); err != nil || startErr != nil {
+	if err := r.m.ChangeStatus(ctx, cj, func(cj *batchv1.CronJob) { report(cj, jobs, p.LastStart) }); err != nil || startErr != nil {
 		return p.RecheckIn, cmp.Or(startErr, err)
 	}
 	// Only now: until the status is stored, a finished Job is the one record that its turn was taken.

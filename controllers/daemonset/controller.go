@@ -31,10 +31,10 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	owners := control.Cache[*appsv1.DaemonSet](m)
-	r := &reconciler{m: m, pods: pods.Writer{Manager: m, Events: m.Recorder("daemonset-controller")}, nodes: control.Cache[*corev1.Node](m)}
+	owners := m.Cache[*appsv1.DaemonSet]()
+	r := &reconciler{m: m, pods: pods.Writer{Manager: m, Events: m.Recorder("daemonset-controller")}, nodes: m.Cache[*corev1.Node]()}
 	c := control.For(m, "daemonset", owners, r.reconcile)
-	r.family = control.NewFamily(c, owners, control.Cache[*corev1.Pod](m), func(ds *appsv1.DaemonSet) *metav1.LabelSelector { return ds.Spec.Selector })
+	r.family = control.NewFamily(c, owners, m.Cache[*corev1.Pod](), func(ds *appsv1.DaemonSet) *metav1.LabelSelector { return ds.Spec.Selector })
 	r.family.Patience = patience
 	r.history = history.NewKeeper(m, c, kind, func(ds *appsv1.DaemonSet) history.Spec {
 		return history.Spec{Selector: ds.Spec.Selector, Template: &ds.Spec.Template, Collisions: ds.Status.CollisionCount}
@@ -79,6 +79,6 @@ func (r *reconciler) reconcile(ctx context.Context, ds *appsv1.DaemonSet) (time.
 		inUse.Insert(hashOf(pod))
 	}
 	return control.Sooner(p.RecheckIn, seen.available.Next(owned)), errors.Join(applyErr,
-		control.ChangeStatus(ctx, r.m, ds, func(ds *appsv1.DaemonSet) { ds.Status = seen.status(h.Collisions) }),
+		r.m.ChangeStatus(ctx, ds, func(ds *appsv1.DaemonSet) { ds.Status = seen.status(h.Collisions) }),
 		r.history.Prune(ctx, h, ds.Spec.RevisionHistoryLimit, inUse))
 }

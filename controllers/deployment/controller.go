@@ -27,8 +27,8 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	r := &reconciler{m: m, events: m.Recorder("deployment-controller"), sets: control.Cache[*appsv1.ReplicaSet](m)}
-	deployments := control.Cache[*appsv1.Deployment](m)
+	r := &reconciler{m: m, events: m.Recorder("deployment-controller"), sets: m.Cache[*appsv1.ReplicaSet]()}
+	deployments := m.Cache[*appsv1.Deployment]()
 	r.family = control.NewFamily(control.For(m, "deployment", deployments, r.reconcile), deployments, r.sets,
 		func(d *appsv1.Deployment) *metav1.LabelSelector { return d.Spec.Selector })
 }
@@ -40,7 +40,7 @@ func (r *reconciler) reconcile(ctx context.Context, d *appsv1.Deployment) (time.
 	}
 	p := decide(d, owned)
 	if p.Create != nil && r.sets.Get(d.Namespace, p.Create.Name) != nil {
-		return 0, control.ChangeStatus(ctx, r.m, d, func(d *appsv1.Deployment) {
+		return 0, r.m.ChangeStatus(ctx, d, func(d *appsv1.Deployment) {
 			d.Status.CollisionCount = new(ptr.Deref(d.Status.CollisionCount, 0) + 1)
 		})
 	}
@@ -49,7 +49,7 @@ func (r *reconciler) reconcile(ctx context.Context, d *appsv1.Deployment) (time.
 
 	seen, now := observe(d, r.family.Children(d)), r.m.Clock.Now()
 	status := seen.status(createErr, now)
-	err = control.ChangeStatus(ctx, r.m, d, func(d *appsv1.Deployment) {
+	err = r.m.ChangeStatus(ctx, d, func(d *appsv1.Deployment) {
 		d.Status = status
 		if seen.current != nil {
 			metav1.SetMetaDataAnnotation(&d.ObjectMeta, revisionAnnotation, seen.current.Annotations[revisionAnnotation])

@@ -36,7 +36,7 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	store, budgets := control.Cache[*corev1.Pod](m), control.Cache[*budget](m)
+	store, budgets := m.Cache[*corev1.Pod](), m.Cache[*budget]()
 	r := &reconciler{m, m.Recorder("disruption-controller"), store.BySelector()}
 	c := control.For(m, "disruption", budgets, r.reconcile)
 	selecting := budgets.Selecting(func(b *budget) *metav1.LabelSelector { return b.Spec.Selector })
@@ -60,7 +60,7 @@ func (r *reconciler) reconcile(ctx context.Context, b *budget) (recheckIn time.D
 		r.events.Eventf(b, corev1.EventTypeWarning, "CalculateExpectedPodCountFailed", "Failed to calculate the number of expected pods: %v", countErr)
 	}
 	// An eviction that was granted since we looked changes the budget, and so makes this write fail.
-	err := control.ChangeStatus(ctx, r.m, b, func(b *budget) { recheckIn = report(b, selected, expected, countErr, r.m.Clock.Now()) })
+	err := r.m.ChangeStatus(ctx, b, func(b *budget) { recheckIn = report(b, selected, expected, countErr, r.m.Clock.Now()) })
 	return recheckIn, errors.Join(countErr, err)
 }
 

@@ -29,10 +29,10 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	published, all := control.Cache[*discoveryv1.EndpointSlice](m), control.Cache[*corev1.Pod](m)
+	published, all := m.Cache[*discoveryv1.EndpointSlice](), m.Cache[*corev1.Pod]()
 	r := &reconciler{
-		m: m, services: control.Cache[*corev1.Service](m), selected: all.BySelector(),
-		nodes: control.Cache[*corev1.Node](m), legacy: control.Cache[*legacyEndpoints](m),
+		m: m, services: m.Cache[*corev1.Service](), selected: all.BySelector(),
+		nodes: m.Cache[*corev1.Node](), legacy: m.Cache[*legacyEndpoints](),
 		slicesOf: published.Index("service", func(slice *discoveryv1.EndpointSlice) []string {
 			if !isOurs(slice) {
 				return nil

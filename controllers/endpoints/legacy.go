@@ -10,8 +10,6 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
-
-	"wherry.dev/wherry/controllers/internal/control"
 )
 
 //nolint:staticcheck // Endpoints is deprecated, and still read by many programs.
@@ -43,7 +41,7 @@ func (r *reconciler) publishLegacy(ctx context.Context, service *corev1.Service,
 		}
 	}
 	if old != nil {
-		return control.Change(ctx, r.m, old, fill)
+		return r.m.Change(ctx, old, fill)
 	}
 	e := &legacyEndpoints{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}}
 	fill(e)

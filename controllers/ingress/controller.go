@@ -31,7 +31,7 @@ type controller struct {
 func Add(m *control.Manager, enabled bool) {
 	r := controller{
 		m: m, enabled: enabled,
-		classes: control.Cache[*networkingv1.IngressClass](m), ingresses: control.Cache[*networkingv1.Ingress](m), nodes: control.Cache[*corev1.Node](m),
+		classes: m.Cache[*networkingv1.IngressClass](), ingresses: m.Cache[*networkingv1.Ingress](), nodes: m.Cache[*corev1.Node](),
 	}
 	c := control.New(m, "ingress", 1, func(ctx context.Context, _ struct{}) (time.Duration, error) {
 		return 0, errors.Join(r.keepClass(ctx), r.labelServers(ctx), r.publish(ctx))
@@ -61,7 +61,7 @@ func (r controller) keepClass(ctx context.Context) error {
 	case class == nil || class.Spec.Controller != cluster.IngressController:
 		return nil
 	case r.enabled:
-		return control.Change(ctx, r.m, class, mark)
+		return r.m.Change(ctx, class, mark)
 	default:
 		return r.m.Delete(ctx, class)
 	}
@@ -72,7 +72,7 @@ func (r controller) labelServers(ctx context.Context) error {
 		return !r.enabled || !metav1.HasLabel(node.ObjectMeta, cluster.ServerLabel) || metav1.HasLabel(node.ObjectMeta, cluster.IngressNodeLabel)
 	})
 	return control.Each(undecided, func(node *corev1.Node) error {
-		return control.Change(ctx, r.m, node, func(node *corev1.Node) { metav1.SetMetaDataLabel(&node.ObjectMeta, cluster.IngressNodeLabel, "true") })
+		return r.m.Change(ctx, node, func(node *corev1.Node) { metav1.SetMetaDataLabel(&node.ObjectMeta, cluster.IngressNodeLabel, "true") })
 	})
 }
 
@@ -88,6 +88,6 @@ func (r controller) publish(ctx context.Context) error {
 	}
 	ours := slices.DeleteFunc(r.ingresses.All(), func(ingress *networkingv1.Ingress) bool { return !cluster.IsBuiltIn(ingress) })
 	return control.Each(ours, func(ingress *networkingv1.Ingress) error {
-		return control.ChangeStatus(ctx, r.m, ingress, func(ingress *networkingv1.Ingress) { ingress.Status.LoadBalancer.Ingress = slices.Clone(addresses) })
+		return r.m.ChangeStatus(ctx, ingress, func(ingress *networkingv1.Ingress) { ingress.Status.LoadBalancer.Ingress = slices.Clone(addresses) })
 	})
 }

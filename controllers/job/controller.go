@@ -34,10 +34,10 @@ type reconciler struct {
 
 // Add adds the controllers.
 func Add(m *control.Manager) {
-	store := control.Cache[*corev1.Pod](m)
+	store := m.Cache[*corev1.Pod]()
 	r := &reconciler{
 		m: m, pods: pods.Writer{Manager: m, Events: m.Recorder("job-controller")},
-		jobs: control.Cache[*batchv1.Job](m), namespaces: control.Cache[*corev1.Namespace](m),
+		jobs: m.Cache[*batchv1.Job](), namespaces: m.Cache[*corev1.Namespace](),
 	}
 	c := control.For(m, "job", r.jobs, r.reconcile)
 	r.family = control.NewFamily(c, r.jobs, store, func(job *batchv1.Job) *metav1.LabelSelector { return job.Spec.Selector })
@@ -83,7 +83,7 @@ func (r *reconciler) reconcile(ctx context.Context, job *batchv1.Job) (time.Dura
 	}
 	p := decide(job, owned, r.m.Clock.Now())
 	// Nothing may follow from a status that was not stored.
-	if err := control.ChangeStatus(ctx, r.m, job, func(job *batchv1.Job) { job.Status = p.Status }); err != nil {
+	if err := r.m.ChangeStatus(ctx, job, func(job *batchv1.Job) { job.Status = p.Status }); err != nil {
 		return 0, err
 	}
 	r.announce(job, &p.Status)
@@ -118,7 +118,7 @@ func isTracked(pod *corev1.Pod) bool {
 
 func (r *reconciler) setTracked(ctx context.Context, all []*corev1.Pod, tracked bool) error {
 	return control.Each(all, func(pod *corev1.Pod) error {
-		return client.IgnoreNotFound(control.Change(ctx, r.m, pod, func(pod *corev1.Pod) {
+		return client.IgnoreNotFound(r.m.Change(ctx, pod, func(pod *corev1.Pod) {
 			if tracked {
 				controllerutil.AddFinalizer(pod, batchv1.JobTrackingFinalizer)
 			} else {

@@ -19,9 +19,9 @@ import (
 
 // Add adds the controller. One that is not enabled only takes back what it had given.
 func Add(m *control.Manager, enabled bool) {
-	services, nodes := control.Cache[*corev1.Service](m), control.Cache[*corev1.Node](m)
+	services, nodes := m.Cache[*corev1.Service](), m.Cache[*corev1.Node]()
 	c := control.For(m, "load-balancer", services, func(ctx context.Context, service *corev1.Service) (time.Duration, error) {
-		return 0, control.ChangeStatus(ctx, m, service, func(service *corev1.Service) {
+		return 0, m.ChangeStatus(ctx, service, func(service *corev1.Service) {
 			if enabled && isOurs(service) {
 				publish(service, nodes.All())
 			} else {

@@ -20,19 +20,19 @@ const defaultAccount = "default"
 
 // AddContents adds the controller that keeps the default service account and the cluster's CA in every namespace.
 func AddContents(m *control.Manager) {
-	f := &furnisher{m: m, ca: m.Config.CAData, accounts: control.MetadataCache(m, corev1.SchemeGroupVersion.WithKind("ServiceAccount"))}
+	f := &furnisher{m: m, ca: m.Config.CAData, accounts: m.MetadataCache(corev1.SchemeGroupVersion.WithKind("ServiceAccount"))}
 	if len(f.ca) == 0 && m.Config.CAFile != "" {
 		var err error
 		f.ca, err = os.ReadFile(m.Config.CAFile)
 		m.Check("reading the cluster's CA", err)
 	}
-	c := control.For(m, "namespace-contents", control.Cache[*corev1.Namespace](m), f.reconcile)
+	c := control.For(m, "namespace-contents", m.Cache[*corev1.Namespace](), f.reconcile)
 	f.accounts.OnChange(func(old, now *metav1.PartialObjectMetadata) {
 		if now == nil && old.Name == defaultAccount {
 			c.Enqueue(control.Key{Name: old.Namespace})
 		}
 	})
-	control.MetadataCache(m, corev1.SchemeGroupVersion.WithKind("ConfigMap")).OnChange(func(old, _ *metav1.PartialObjectMetadata) {
+	m.MetadataCache(corev1.SchemeGroupVersion.WithKind("ConfigMap")).OnChange(func(old, _ *metav1.PartialObjectMetadata) {
 		if old != nil && old.Name == cluster.RootCAConfigMap {
 			c.Enqueue(control.Key{Name: old.Namespace})
 		}

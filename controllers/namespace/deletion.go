@@ -26,7 +26,7 @@ var podKind = schema.GroupKind{Kind: "Pod"}
 
 // AddDeletion adds the controller that empties and then releases terminating namespaces.
 func AddDeletion(m *control.Manager) {
-	namespaces := control.Cache[*corev1.Namespace](m)
+	namespaces := m.Cache[*corev1.Namespace]()
 	c := control.For(m, "namespace", namespaces, (&deleter{m}).reconcile)
 	m.Kinds.OnRecovery(func() { control.EnqueueAll(c, namespaces.All()) })
 	m.OnAnyChange(func(_ schema.GroupKind, old, now client.Object) {
@@ -63,7 +63,7 @@ func (d *deleter) reconcile(ctx context.Context, ns *corev1.Namespace) (time.Dur
 		live.Spec.Finalizers = slices.DeleteFunc(live.Spec.Finalizers, func(f corev1.FinalizerName) bool { return f == corev1.FinalizerKubernetes })
 		return 0, client.IgnoreNotFound(d.m.Live.SubResource("finalize").Update(ctx, &live))
 	}
-	return control.Spread(recheck), errors.Join(discoveryErr, deleteErr, control.ChangeStatus(ctx, d.m, ns, func(ns *corev1.Namespace) {
+	return control.Spread(recheck), errors.Join(discoveryErr, deleteErr, d.m.ChangeStatus(ctx, ns, func(ns *corev1.Namespace) {
 		report(ns, discoveryErr, deleteErr, left, d.m.Clock.Now())
 	}))
 }

@@ -38,10 +38,10 @@ type reconciler struct {
 
 // Add adds the controller. dns is the address of cluster DNS.
 func Add(m *control.Manager, dns netip.Addr) {
-	policies, published := control.Cache[*networkingv1.NetworkPolicy](m), control.Cache[*discoveryv1.EndpointSlice](m)
-	pods := control.Cache[*corev1.Pod](m)
+	policies, published := m.Cache[*networkingv1.NetworkPolicy](), m.Cache[*discoveryv1.EndpointSlice]()
+	pods := m.Cache[*corev1.Pod]()
 	r := &reconciler{
-		m: m, dns: dns, namespaces: control.Cache[*corev1.Namespace](m), nodes: control.Cache[*corev1.Node](m), selected: pods.BySelector(),
+		m: m, dns: dns, namespaces: m.Cache[*corev1.Namespace](), nodes: m.Cache[*corev1.Node](), selected: pods.BySelector(),
 		published: published, askers: policies.Index("group", groupsAskedFor), slicesOf: published.Index("group", netpolicy.ListedBy), followed: map[string]group{},
 	}
 	r.c = control.New(m, "network-policy", control.Workers, r.reconcile)
@@ -124,7 +124,7 @@ func (r *reconciler) withdraw(ctx context.Context, s *discoveryv1.EndpointSlice)
 	if s.DeletionTimestamp == nil {
 		return r.m.Delete(ctx, s, control.Unchanged(s))
 	}
-	return control.Change(ctx, r.m, s, func(s *discoveryv1.EndpointSlice) { s.Endpoints = nil })
+	return r.m.Change(ctx, s, func(s *discoveryv1.EndpointSlice) { s.Endpoints = nil })
 }
 
 // publish looks for the slice by its name, so that it also mends one which has lost its labels.
@@ -133,7 +133,7 @@ func (r *reconciler) publish(ctx context.Context, want *discoveryv1.EndpointSlic
 	if have == nil {
 		return r.m.Create(ctx, want)
 	}
-	return control.Change(ctx, r.m, have, func(s *discoveryv1.EndpointSlice) {
+	return r.m.Change(ctx, have, func(s *discoveryv1.EndpointSlice) {
 		s.Labels, s.Endpoints, s.Ports = labels.Merge(s.Labels, want.Labels), want.Endpoints, want.Ports
 	})
 }

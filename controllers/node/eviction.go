@@ -27,9 +27,9 @@ type evictor struct {
 
 // AddEviction adds the controller that deletes pods which do not, or no longer, tolerate a NoExecute taint.
 func AddEviction(m *control.Manager) {
-	store := control.Cache[*corev1.Pod](m)
+	store := m.Cache[*corev1.Pod]()
 	e := &evictor{
-		m: m, events: m.Recorder("taint-eviction-controller"), nodes: control.Cache[*corev1.Node](m),
+		m: m, events: m.Recorder("taint-eviction-controller"), nodes: m.Cache[*corev1.Node](),
 		onNode: pods.ByNode(store), since: map[string]map[string]time.Time{},
 	}
 	c := control.New(m, "taint-eviction", 1, e.reconcile)

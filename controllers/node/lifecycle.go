@@ -71,9 +71,9 @@ type Prober func(context.Context, *corev1.Node) bool
 // AddLifecycle adds the controller that marks lost and dead nodes, and keeps the taints that follow from conditions.
 func AddLifecycle(m *control.Manager, isDead Prober) {
 	l := &lifecycle{
-		m: m, isDead: isDead, events: m.Recorder("node-controller"), nodes: control.Cache[*corev1.Node](m), leases: control.Cache[*coordinationv1.Lease](m),
-		onNode:      pods.ByNode(control.Cache[*corev1.Pod](m)),
-		replicaSets: control.Cache[*appsv1.ReplicaSet](m), deployments: control.Cache[*appsv1.Deployment](m),
+		m: m, isDead: isDead, events: m.Recorder("node-controller"), nodes: m.Cache[*corev1.Node](), leases: m.Cache[*coordinationv1.Lease](),
+		onNode:      pods.ByNode(m.Cache[*corev1.Pod]()),
+		replicaSets: m.Cache[*appsv1.ReplicaSet](), deployments: m.Cache[*appsv1.Deployment](),
 	}
 	// One pass covers all nodes, since what is done about one depends on how the others are.
 	c := control.New(m, "node-lifecycle", 1, l.pass)
@@ -175,11 +175,11 @@ func (l *lifecycle) update(ctx context.Context, node *corev1.Node, s silence, ma
 	gone := s.lost || s.dead
 	if gone && condition(node, corev1.NodeReady).Status != corev1.ConditionUnknown {
 		l.events.Eventf(node, corev1.EventTypeNormal, "NodeNotReady", "Node %s status is now: NodeNotReady", node.Name)
-		return control.ChangeStatus(ctx, l.m, node, func(node *corev1.Node) { markUnknown(node, now) })
+		return l.m.ChangeStatus(ctx, node, func(node *corev1.Node) { markUnknown(node, now) })
 	}
 	var err error
 	if taints := wantedTaints(node, s.lost, mayEvict, now); !slices.Equal(taints, node.Spec.Taints) {
-		err = control.Change(ctx, l.m, node, func(node *corev1.Node) { node.Spec.Taints = slices.Clone(taints) })
+		err = l.m.Change(ctx, node, func(node *corev1.Node) { node.Spec.Taints = slices.Clone(taints) })
 	}
 	if !gone {
 		return err
@@ -189,7 +189,7 @@ func (l *lifecycle) update(ctx context.Context, node *corev1.Node, s silence, ma
 	}
 	return errors.Join(err, control.Each(pods.Filter(l.onNode(node.Name), pods.Ready), func(pod *corev1.Pod) error {
 		l.events.Event(pod, corev1.EventTypeWarning, "NodeNotReady", "Node is not ready")
-		return client.IgnoreNotFound(control.ChangeStatus(ctx, l.m, pod, func(pod *corev1.Pod) {
+		return client.IgnoreNotFound(l.m.ChangeStatus(ctx, pod, func(pod *corev1.Pod) {
 			pods.SetCondition(pod, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: "NodeNotReady"}, now)
 		}))
 	}))

@@ -17,7 +17,7 @@ import (
 
 // AddRanges adds the controller that hands out pod ranges.
 func AddRanges(m *control.Manager, podCIDR netip.Prefix) {
-	nodes, events := control.Cache[*corev1.Node](m), m.Recorder("node-controller")
+	nodes, events := m.Cache[*corev1.Node](), m.Recorder("node-controller")
 	c := control.New(m, "node-ranges", 1, func(ctx context.Context, name string) (time.Duration, error) {
 		node := nodes.Get("", name)
 		if node == nil || node.Spec.PodCIDR != "" || node.DeletionTimestamp != nil {
@@ -28,7 +28,7 @@ func AddRanges(m *control.Manager, podCIDR netip.Prefix) {
 			events.Eventf(node, corev1.EventTypeWarning, "CIDRNotAvailable", "Every range of %s is taken: delete a Node that is no longer used", podCIDR)
 			return 0, nil
 		}
-		return 0, control.Change(ctx, m, node, func(node *corev1.Node) {
+		return 0, m.Change(ctx, node, func(node *corev1.Node) {
 			node.Spec.PodCIDR, node.Spec.PodCIDRs = free.String(), []string{free.String()}
 		})
 	})

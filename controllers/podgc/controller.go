@@ -34,8 +34,8 @@ type collector struct {
 
 // Add adds the controllers.
 func Add(m *control.Manager) {
-	store := control.Cache[*corev1.Pod](m)
-	g := &collector{m, control.Cache[*corev1.Node](m), pods.ByNode(store), map[string]time.Time{}}
+	store := m.Cache[*corev1.Pod]()
+	g := &collector{m, m.Cache[*corev1.Node](), pods.ByNode(store), map[string]time.Time{}}
 	ended := store.Index("ended", func(pod *corev1.Pod) []string {
 		if podinfo.Ended(pod) && pod.DeletionTimestamp == nil {
 			return []string{""}
@@ -106,7 +106,7 @@ func isOutOfService(node *corev1.Node) bool {
 // remove first marks pods as failed, which is what a Job waits for before it lets them go.
 func (g *collector) remove(ctx context.Context, doomed []*corev1.Pod, disruption string) error {
 	return control.Each(doomed, func(pod *corev1.Pod) error {
-		if err := control.ChangeStatus(ctx, g.m, pod, func(pod *corev1.Pod) {
+		if err := g.m.ChangeStatus(ctx, pod, func(pod *corev1.Pod) {
 			if podinfo.Ended(pod) {
 				return
 			}

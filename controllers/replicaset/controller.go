@@ -38,9 +38,9 @@ type reconciler[T control.Object] struct {
 }
 
 func add[T control.Object](m *control.Manager, name string, r *reconciler[T]) {
-	owners := control.Cache[T](m)
+	owners := m.Cache[T]()
 	r.m, r.pods = m, pods.Writer{Manager: m, Events: m.Recorder(name + "-controller")}
-	r.family = control.NewFamily(control.For(m, name, owners, r.reconcile), owners, control.Cache[*corev1.Pod](m),
+	r.family = control.NewFamily(control.For(m, name, owners, r.reconcile), owners, m.Cache[*corev1.Pod](),
 		func(owner T) *metav1.LabelSelector { return r.view(owner).Spec.Selector })
 	r.family.Patience = func(owner T, was *corev1.Pod) time.Duration { return patience(r.view(owner), was) }
 }
@@ -64,6 +64,6 @@ func (r *reconciler[T]) reconcile(ctx context.Context, owner T) (time.Duration, 
 
 	// Counting afresh lets a Deployment trust the status of any generation that we have observed.
 	owned, now := r.family.Children(owner), r.m.Clock.Now()
-	err = control.ChangeStatus(ctx, r.m, owner, func(owner T) { r.setStatus(owner, status(rs, owned, createErr, deleteErr, now)) })
+	err = r.m.ChangeStatus(ctx, owner, func(owner T) { r.setStatus(owner, status(rs, owned, createErr, deleteErr, now)) })
 	return control.Sooner(p.RecheckIn, availability(rs, now).Next(owned)), errors.Join(createErr, deleteErr, err)
 }

@@ -40,7 +40,7 @@ type sighting struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	r := &reconciler{m, control.Cache[*corev1.ResourceQuota](m), control.Cache[*corev1.Pod](m), map[control.Key]sighting{}}
+	r := &reconciler{m, m.Cache[*corev1.ResourceQuota](), m.Cache[*corev1.Pod](), map[control.Key]sighting{}}
 	c := control.New(m, "resourcequota", 1, r.reconcile)
 	r.quotas.OnEither(func(q *corev1.ResourceQuota) { c.Enqueue(control.KeyOf(q)) })
 	m.OnAnyChange(func(groupKind schema.GroupKind, old, now client.Object) {
@@ -83,7 +83,7 @@ func (r *reconciler) reconcile(ctx context.Context, key control.Key) (recheckIn 
 	for _, pod := range pods.Filter(r.pods.In(q.Namespace), pods.Terminating) {
 		recheckIn = control.Sooner(recheckIn, chargedUntil(pod).Sub(now))
 	}
-	return recheckIn, control.ChangeStatus(ctx, r.m, q, func(q *corev1.ResourceQuota) {
+	return recheckIn, r.m.ChangeStatus(ctx, q, func(q *corev1.ResourceQuota) {
 		q.Status = corev1.ResourceQuotaStatus{Hard: q.Spec.Hard, Used: kept}
 	})
 }

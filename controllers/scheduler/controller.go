@@ -53,9 +53,9 @@ type scheduler struct {
 func Add(m *control.Manager) {
 	s := &scheduler{
 		m: m, events: m.Recorder(corev1.DefaultSchedulerName),
-		pods: control.Cache[*corev1.Pod](m), nodes: control.Cache[*corev1.Node](m), namespaces: control.Cache[*corev1.Namespace](m),
-		claims: control.Cache[*corev1.PersistentVolumeClaim](m), volumes: control.Cache[*corev1.PersistentVolume](m),
-		classes: control.Cache[*storagev1.StorageClass](m), budgets: control.Cache[*policyv1.PodDisruptionBudget](m),
+		pods: m.Cache[*corev1.Pod](), nodes: m.Cache[*corev1.Node](), namespaces: m.Cache[*corev1.Namespace](),
+		claims: m.Cache[*corev1.PersistentVolumeClaim](), volumes: m.Cache[*corev1.PersistentVolume](),
+		classes: m.Cache[*storagev1.StorageClass](), budgets: m.Cache[*policyv1.PodDisruptionBudget](),
 	}
 	s.onNode, s.models, s.parsed = pods.ByNode(s.pods), map[string]*node{}, map[types.UID]*pod{}
 	s.pods.OnEither(s.forgetPod)
@@ -165,14 +165,14 @@ func (s *scheduler) reserve(ctx context.Context, d decision, choice volumeChoice
 		return s.m.Update(ctx, bound)
 	}
 	s.events.Eventf(d.Pod, corev1.EventTypeNormal, "WaitingForVolume", "Waiting for a volume on %s; the Events of claim %s say more", d.Node, choice.Claim.Name)
-	return control.Change(ctx, s.m, choice.Claim, func(claim *corev1.PersistentVolumeClaim) {
+	return s.m.Change(ctx, choice.Claim, func(claim *corev1.PersistentVolumeClaim) {
 		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, volumehelper.AnnSelectedNode, d.Node)
 	})
 }
 
 // postpone says why a pod must wait, and makes room for it if that was decided.
 func (s *scheduler) postpone(ctx context.Context, d decision) error {
-	if err := control.ChangeStatus(ctx, s.m, d.Pod, func(p *corev1.Pod) {
+	if err := s.m.ChangeStatus(ctx, d.Pod, func(p *corev1.Pod) {
 		p.Status.NominatedNodeName = d.Nominated
 		pods.SetCondition(p, corev1.PodCondition{
 			Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: d.Why,

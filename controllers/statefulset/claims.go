@@ -73,7 +73,7 @@ func (r *reconciler) setClaimOwners(ctx context.Context, seen observed) error {
 	}
 	claims = slices.DeleteFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return ordinalOfClaim(seen.StatefulSet, claim) < 0 })
 	return control.Each(claims, func(claim *corev1.PersistentVolumeClaim) error {
-		return client.IgnoreNotFound(control.Change(ctx, r.m, claim, seen.setOwner))
+		return client.IgnoreNotFound(r.m.Change(ctx, claim, seen.setOwner))
 	})
 }
 

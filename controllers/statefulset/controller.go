@@ -31,10 +31,10 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager) {
-	owners := control.Cache[*appsv1.StatefulSet](m)
-	r := &reconciler{m: m, pods: pods.Writer{Manager: m, Events: m.Recorder("statefulset-controller")}, claims: control.Cache[*corev1.PersistentVolumeClaim](m)}
+	owners := m.Cache[*appsv1.StatefulSet]()
+	r := &reconciler{m: m, pods: pods.Writer{Manager: m, Events: m.Recorder("statefulset-controller")}, claims: m.Cache[*corev1.PersistentVolumeClaim]()}
 	c := control.For(m, "statefulset", owners, r.reconcile)
-	r.family = control.NewFamily(c, owners, control.Cache[*corev1.Pod](m), func(set *appsv1.StatefulSet) *metav1.LabelSelector { return set.Spec.Selector })
+	r.family = control.NewFamily(c, owners, m.Cache[*corev1.Pod](), func(set *appsv1.StatefulSet) *metav1.LabelSelector { return set.Spec.Selector })
 	r.family.Fits = func(set *appsv1.StatefulSet, pod *corev1.Pod) bool { return ordinalIn(pod.Name, set.Name) >= 0 }
 	r.history = history.NewKeeper(m, c, kind, func(set *appsv1.StatefulSet) history.Spec {
 		return history.Spec{Selector: set.Spec.Selector, Template: &set.Spec.Template, Collisions: set.Status.CollisionCount}
@@ -75,7 +75,7 @@ func (r *reconciler) reconcile(ctx context.Context, set *appsv1.StatefulSet) (ti
 		recheckIn = control.Sooner(recheckIn, seen.pause(pod))
 	}
 	return recheckIn, errors.Join(applyErr,
-		control.ChangeStatus(ctx, r.m, set, func(set *appsv1.StatefulSet) { set.Status = seen.status(h.Collisions) }),
+		r.m.ChangeStatus(ctx, set, func(set *appsv1.StatefulSet) { set.Status = seen.status(h.Collisions) }),
 		r.history.Prune(ctx, h, set.Spec.RevisionHistoryLimit, inUse))
 }
 

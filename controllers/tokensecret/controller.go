@@ -25,7 +25,7 @@ type reconciler struct {
 
 // Add adds the controller.
 func Add(m *control.Manager, issue IssueFunc, ca []byte) {
-	secrets := control.MetadataCache(m, corev1.SchemeGroupVersion.WithKind("Secret"))
+	secrets := m.MetadataCache(corev1.SchemeGroupVersion.WithKind("Secret"))
 	c := control.For(m, "token-secret", secrets, reconciler{m, issue, ca}.reconcile)
 	ofAccount := secrets.Index("account", func(secret *metav1.PartialObjectMetadata) []string {
 		if account := secret.Annotations[corev1.ServiceAccountNameKey]; account != "" {
@@ -33,7 +33,7 @@ func Add(m *control.Manager, issue IssueFunc, ca []byte) {
 		}
 		return nil
 	})
-	control.MetadataCache(m, corev1.SchemeGroupVersion.WithKind("ServiceAccount")).OnEither(func(account *metav1.PartialObjectMetadata) {
+	m.MetadataCache(corev1.SchemeGroupVersion.WithKind("ServiceAccount")).OnEither(func(account *metav1.PartialObjectMetadata) {
 		control.EnqueueAll(c, ofAccount(account.Namespace+"/"+account.Name))
 	})
 }
@@ -69,7 +69,7 @@ func (r reconciler) fill(ctx context.Context, secret *corev1.Secret, account *co
 			return err
 		}
 	}
-	return control.Change(ctx, r.m, secret, func(secret *corev1.Secret) {
+	return r.m.Change(ctx, secret, func(secret *corev1.Secret) {
 		secret.Annotations[corev1.ServiceAccountUIDKey] = string(account.UID)
 		if secret.Data == nil {
 			secret.Data = map[string][]byte{}

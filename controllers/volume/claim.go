@@ -77,7 +77,7 @@ func (r *reconciler) findVolume(ctx context.Context, c *claim) error {
 		return r.bind(ctx, c, v)
 	}
 	if fallback := r.defaultClass(); fallback != nil && !volumehelper.PersistentVolumeClaimHasClass(c) {
-		return control.Change(ctx, r.m, c, func(c *claim) { c.Spec.StorageClassName = new(fallback.Name) })
+		return r.m.Change(ctx, c, func(c *claim) { c.Spec.StorageClassName = new(fallback.Name) })
 	}
 	switch name := volumehelper.GetPersistentVolumeClaimClass(c); {
 	case name == "":
@@ -101,7 +101,7 @@ func (r *reconciler) bind(ctx context.Context, c *claim, v *volume) error {
 	case changed:
 		return r.m.Update(ctx, bound)
 	case !metav1.HasAnnotation(c.ObjectMeta, volumehelper.AnnBindCompleted) || c.Spec.VolumeName == "":
-		return control.Change(ctx, r.m, c, func(c *claim) {
+		return r.m.Change(ctx, c, func(c *claim) {
 			if c.Spec.VolumeName == "" {
 				c.Spec.VolumeName = v.Name
 				metav1.SetMetaDataAnnotation(&c.ObjectMeta, volumehelper.AnnBoundByController, "yes")
@@ -111,11 +111,11 @@ func (r *reconciler) bind(ctx context.Context, c *claim, v *volume) error {
 	case v.Spec.Capacity.Storage().Cmp(*want) >= 0:
 	case isBuiltIn(v): // A folder has no size of its own.
 		r.events.Eventf(c, corev1.EventTypeNormal, "VolumeResizeSuccessful", "Volume %s now has a capacity of %s", v.Name, want)
-		return control.Change(ctx, r.m, v, func(v *volume) { v.Spec.Capacity[corev1.ResourceStorage] = want.DeepCopy() })
+		return r.m.Change(ctx, v, func(v *volume) { v.Spec.Capacity[corev1.ResourceStorage] = want.DeepCopy() })
 	default:
 		r.events.Eventf(c, corev1.EventTypeNormal, "ExternalExpanding", "Waiting for someone to raise the capacity of volume %s", v.Name)
 	}
-	return control.ChangeStatus(ctx, r.m, c, func(c *claim) {
+	return r.m.ChangeStatus(ctx, c, func(c *claim) {
 		c.Status.Phase, c.Status.AccessModes, c.Status.Capacity = corev1.ClaimBound, slices.Clone(v.Spec.AccessModes), v.Spec.Capacity.DeepCopy()
 	})
 }
@@ -124,7 +124,7 @@ func (r *reconciler) lose(ctx context.Context, c *claim, reason, message string)
 	if c.Status.Phase != corev1.ClaimLost {
 		r.events.Event(c, corev1.EventTypeWarning, reason, message)
 	}
-	return control.ChangeStatus(ctx, r.m, c, func(c *claim) { c.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimLost} })
+	return r.m.ChangeStatus(ctx, c, func(c *claim) { c.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimLost} })
 }
 
 // releaseClaim lets a deleted claim go once no pod on a node has it.
@@ -144,7 +144,7 @@ func (r *reconciler) releaseClaim(ctx context.Context, c *claim) error {
 	if slices.ContainsFunc(live.Items, func(pod corev1.Pod) bool { return holds(&pod) }) {
 		return nil
 	}
-	return control.Change(ctx, r.m, c, func(c *claim) { controllerutil.RemoveFinalizer(c, claimProtection) })
+	return r.m.Change(ctx, c, func(c *claim) { controllerutil.RemoveFinalizer(c, claimProtection) })
 }
 
 func hasEphemeral(pod *corev1.Pod) bool {

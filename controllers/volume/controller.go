@@ -38,10 +38,10 @@ type reconciler struct {
 
 // Add adds the controllers.
 func Add(m *control.Manager) {
-	podStore := control.Cache[*corev1.Pod](m)
+	podStore := m.Cache[*corev1.Pod]()
 	r := &reconciler{
-		m: m, events: m.Recorder("persistentvolume-controller"), claims: control.Cache[*claim](m), volumes: control.Cache[*volume](m),
-		classes: control.Cache[*storagev1.StorageClass](m), nodes: control.Cache[*corev1.Node](m), usersOf: pods.ByClaim(podStore),
+		m: m, events: m.Recorder("persistentvolume-controller"), claims: m.Cache[*claim](), volumes: m.Cache[*volume](),
+		classes: m.Cache[*storagev1.StorageClass](), nodes: m.Cache[*corev1.Node](), usersOf: pods.ByClaim(podStore),
 	}
 	r.reservedFor = r.volumes.Index("claim", func(v *volume) []string {
 		if v.Spec.ClaimRef == nil {

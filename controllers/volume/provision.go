@@ -72,7 +72,7 @@ func (r *reconciler) provision(ctx context.Context, c *claim, class *storagev1.S
 	}
 	r.events.Eventf(c, corev1.EventTypeNormal, "ExternalProvisioning",
 		"Waiting for the external provisioner %q to create a hostPath, local or NFS volume. CSI drivers are not supported.", class.Provisioner)
-	return control.Change(ctx, r.m, c, func(c *claim) {
+	return r.m.Change(ctx, c, func(c *claim) {
 		metav1.SetMetaDataAnnotation(&c.ObjectMeta, volumehelper.AnnStorageProvisioner, class.Provisioner)
 		metav1.SetMetaDataAnnotation(&c.ObjectMeta, volumehelper.AnnBetaStorageProvisioner, class.Provisioner)
 	})

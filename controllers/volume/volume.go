@@ -27,7 +27,7 @@ func (r *reconciler) reconcileVolume(ctx context.Context, v *volume) error {
 		phase = corev1.VolumeAvailable
 	case holder != nil && (holder.Spec.VolumeName == "" || holder.Spec.VolumeName == v.Name):
 	case holder != nil && !provisioned: // The claim took another volume, so this one was never used.
-		return control.Change(ctx, r.m, v, unbind)
+		return r.m.Change(ctx, v, unbind)
 	default:
 		phase, message = released(v)
 	}
@@ -35,12 +35,12 @@ func (r *reconciler) reconcileVolume(ctx context.Context, v *volume) error {
 		if message != "" {
 			r.events.Event(v, corev1.EventTypeWarning, "VolumeFailedDelete", message)
 		}
-		return control.ChangeStatus(ctx, r.m, v, func(v *volume) { v.Status.Phase, v.Status.Message = phase, message })
+		return r.m.ChangeStatus(ctx, v, func(v *volume) { v.Status.Phase, v.Status.Message = phase, message })
 	}
 	switch {
 	case phase == corev1.VolumeBound:
 	case v.DeletionTimestamp != nil:
-		return control.Change(ctx, r.m, v, r.letGo)
+		return r.m.Change(ctx, v, r.letGo)
 	case phase == corev1.VolumeReleased && isBuiltIn(v) && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
 		return r.m.Delete(ctx, v, control.Unchanged(v))
 	}

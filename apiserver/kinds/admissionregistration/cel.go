@@ -59,9 +59,9 @@ func (c compiler) conditions(f check.Field, conditions []admissionv1.MatchCondit
 		return
 	}
 	names := sets.New[string]()
-	check.Each(f, conditions, func(f check.Field, condition *admissionv1.MatchCondition) {
+	f.Each(conditions, func(f check.Field, condition *admissionv1.MatchCondition) {
 		f.At("name").Required(condition.Name, check.LabelKey)
-		check.Unique(f.At("name"), names, condition.Name)
+		f.At("name").Unique(names, condition.Name)
 		c.compile(f.At("expression"), (*matchconditions.MatchCondition)(condition))
 	})
 }

@@ -26,17 +26,17 @@ var validatingPolicyKind = registry.Kind[*admissionv1.ValidatingAdmissionPolicy]
 		f, spec := f.At("spec"), &p.Spec
 		c := validatePolicy(f, spec.FailurePolicy, spec.ParamKind, spec.MatchConstraints, spec.MatchConditions, spec.Variables, false)
 		f.At("validations").Require(len(spec.Validations)+len(spec.AuditAnnotations) > 0)
-		check.Each(f.At("validations"), spec.Validations, func(f check.Field, v *admissionv1.Validation) {
+		f.At("validations").Each(spec.Validations, func(f check.Field, v *admissionv1.Validation) {
 			c.compile(f.At("expression"), &validating.ValidationCondition{Expression: v.Expression})
 			if v.MessageExpression != "" {
 				c.compile(f.At("messageExpression"), &validating.MessageExpressionCondition{MessageExpression: v.MessageExpression})
 			}
-			check.OptionalEnum(f.At("reason"), v.Reason, metav1.StatusReasonForbidden, metav1.StatusReasonInvalid, metav1.StatusReasonRequestEntityTooLarge, metav1.StatusReasonUnauthorized)
+			f.At("reason").OptionalEnum(v.Reason, metav1.StatusReasonForbidden, metav1.StatusReasonInvalid, metav1.StatusReasonRequestEntityTooLarge, metav1.StatusReasonUnauthorized)
 		})
 		keys := sets.New[string]()
-		check.Each(f.At("auditAnnotations"), spec.AuditAnnotations, func(f check.Field, a *admissionv1.AuditAnnotation) {
+		f.At("auditAnnotations").Each(spec.AuditAnnotations, func(f check.Field, a *admissionv1.AuditAnnotation) {
 			f.At("key").Is(p.Name+"/"+a.Key, check.LabelKey)
-			check.Unique(f.At("key"), keys, a.Key)
+			f.At("key").Unique(keys, a.Key)
 			c.compile(f.At("valueExpression"), &validating.AuditAnnotationCondition{ValueExpression: a.ValueExpression})
 		})
 	},
@@ -54,10 +54,10 @@ var mutatingPolicyKind = registry.Kind[*admissionv1.MutatingAdmissionPolicy]{
 	Validate: func(f check.Field, p *admissionv1.MutatingAdmissionPolicy) {
 		f, spec := f.At("spec"), &p.Spec
 		c := validatePolicy(f, spec.FailurePolicy, spec.ParamKind, spec.MatchConstraints, spec.MatchConditions, spec.Variables, true)
-		check.RequiredEnum(f.At("reinvocationPolicy"), spec.ReinvocationPolicy, admissionv1.NeverReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy)
+		f.At("reinvocationPolicy").RequiredEnum(spec.ReinvocationPolicy, admissionv1.NeverReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy)
 		f.At("mutations").Require(len(spec.Mutations) > 0)
-		check.Each(f.At("mutations"), spec.Mutations, func(f check.Field, m *admissionv1.Mutation) {
-			check.RequiredEnum(f.At("patchType"), m.PatchType, admissionv1.PatchTypeApplyConfiguration, admissionv1.PatchTypeJSONPatch)
+		f.At("mutations").Each(spec.Mutations, func(f check.Field, m *admissionv1.Mutation) {
+			f.At("patchType").RequiredEnum(m.PatchType, admissionv1.PatchTypeApplyConfiguration, admissionv1.PatchTypeJSONPatch)
 			if m.PatchType == admissionv1.PatchTypeJSONPatch {
 				f.Selected("jsonPatch", check.Members(m))
 			} else {
@@ -83,9 +83,9 @@ var validatingBindingKind = registry.Kind[*admissionv1.ValidatingAdmissionPolicy
 		validateBinding(f.At("spec"), b.Spec.PolicyName, b.Spec.ParamRef, b.Spec.MatchResources)
 		f, actions := f.At("spec", "validationActions"), sets.New[admissionv1.ValidationAction]()
 		f.Require(len(b.Spec.ValidationActions) > 0)
-		check.Each(f, b.Spec.ValidationActions, func(f check.Field, action *admissionv1.ValidationAction) {
-			check.Enum(f, *action, admissionv1.Deny, admissionv1.Warn, admissionv1.Audit)
-			check.Unique(f, actions, *action)
+		f.Each(b.Spec.ValidationActions, func(f check.Field, action *admissionv1.ValidationAction) {
+			f.Enum(*action, admissionv1.Deny, admissionv1.Warn, admissionv1.Audit)
+			f.Unique(actions, *action)
 		})
 		f.Want(!actions.HasAll(admissionv1.Deny, admissionv1.Warn), b.Spec.ValidationActions, "must not contain both Deny and Warn")
 	},
@@ -125,8 +125,8 @@ func validateMatch(f check.Field, match *admissionv1.MatchResources) {
 		f.At("resourceNames").All(rule.ResourceNames, check.PathSegment)
 		validateRule(f, &rule.RuleWithOperations)
 	}
-	check.Each(f.At("resourceRules"), match.ResourceRules, named)
-	check.Each(f.At("excludeResourceRules"), match.ExcludeResourceRules, named)
+	f.At("resourceRules").Each(match.ResourceRules, named)
+	f.At("excludeResourceRules").Each(match.ExcludeResourceRules, named)
 }
 
 // validatePolicy checks what both kinds of policy have, and returns a compiler that knows its variables.
@@ -143,7 +143,7 @@ func validatePolicy(f check.Field, failure *admissionv1.FailurePolicyType, param
 	}
 	c := newCompiler(f, plugincel.OptionalVariableDeclarations{HasParams: param != nil, HasAuthorizer: true, HasPatchTypes: mutating})
 	c.conditions(f, conditions)
-	check.Each(f.At("variables"), variables, c.variable)
+	f.At("variables").Each(variables, c.variable)
 	return c
 }
 
@@ -156,13 +156,13 @@ func apiVersion(text string) []string {
 
 func validateBinding(f check.Field, policy string, param *admissionv1.ParamRef, match *admissionv1.MatchResources) {
 	f.At("policyName").Required(policy, check.Subdomain)
-	check.IfSet(f.At("matchResources"), match, validateMatch)
-	check.IfSet(f.At("paramRef"), param, func(f check.Field, ref *admissionv1.ParamRef) {
+	f.At("matchResources").IfSet(match, validateMatch)
+	f.At("paramRef").IfSet(param, func(f check.Field, ref *admissionv1.ParamRef) {
 		f.Want((ref.Name == "") != (ref.Selector == nil), "", "must specify exactly one of name and selector")
 		f.At("name").Optional(ref.Name, check.PathSegment)
 		f.At("selector").Selector(ref.Selector)
 		f.At("parameterNotFoundAction").Require(ref.ParameterNotFoundAction != nil)
-		check.OptionalEnum(f.At("parameterNotFoundAction"), ref.ParameterNotFoundAction, admissionv1.AllowAction, admissionv1.DenyAction)
+		f.At("parameterNotFoundAction").OptionalEnum(ref.ParameterNotFoundAction, admissionv1.AllowAction, admissionv1.DenyAction)
 	})
 }
 

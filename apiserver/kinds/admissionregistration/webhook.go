@@ -73,8 +73,8 @@ func webhooksKind[T registry.Object](resource string, hooksOf func(T) []hook) re
 		},
 		Validate: func(f check.Field, config T) {
 			names := sets.New[string]()
-			check.Each(f.At("webhooks"), hooksOf(config), func(f check.Field, h *hook) {
-				check.Unique(f.At("name"), names, h.name)
+			f.At("webhooks").Each(hooksOf(config), func(f check.Field, h *hook) {
+				f.At("name").Unique(names, h.name)
 				h.validate(f)
 			})
 		},
@@ -103,18 +103,18 @@ func (h hook) setDefaults() {
 
 func (h hook) validate(f check.Field) {
 	f.Add(validation.IsFullyQualifiedName(f.At("name").Path(), h.name)...)
-	check.Each(f.At("rules"), h.rules, validateRule)
+	f.At("rules").Each(h.rules, validateRule)
 	validateFailurePolicy(f, *h.failurePolicy)
 	validateMatching(f, *h.matchPolicy, *h.namespaceSelector, *h.objectSelector)
-	check.Between(f.At("timeoutSeconds"), *h.timeout, 1, 30)
+	f.At("timeoutSeconds").Between(*h.timeout, 1, 30)
 	if f.At("sideEffects").Require(h.sideEffects != nil) {
-		check.Enum(f.At("sideEffects"), *h.sideEffects, admissionv1.SideEffectClassNone, admissionv1.SideEffectClassNoneOnDryRun)
+		f.At("sideEffects").Enum(*h.sideEffects, admissionv1.SideEffectClassNone, admissionv1.SideEffectClassNoneOnDryRun)
 	}
 	if h.reinvocation != nil {
-		check.OptionalEnum(f.At("reinvocationPolicy"), *h.reinvocation, admissionv1.NeverReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy)
+		f.At("reinvocationPolicy").OptionalEnum(*h.reinvocation, admissionv1.NeverReinvocationPolicy, admissionv1.IfNeededReinvocationPolicy)
 	}
 	if f := f.At("admissionReviewVersions"); f.Require(len(h.reviewVersions) > 0) {
-		check.Distinct(f, h.reviewVersions)
+		f.Distinct(h.reviewVersions)
 		f.Want(slices.Contains(h.reviewVersions, "v1") || slices.Contains(h.reviewVersions, "v1beta1"), h.reviewVersions, "must include at least one of v1, v1beta1")
 	}
 	if len(h.conditions) > 0 {
@@ -132,19 +132,19 @@ func (h hook) validate(f check.Field) {
 }
 
 func validateFailurePolicy(f check.Field, policy *admissionv1.FailurePolicyType) {
-	check.OptionalEnum(f.At("failurePolicy"), policy, admissionv1.Fail, admissionv1.Ignore)
+	f.At("failurePolicy").OptionalEnum(policy, admissionv1.Fail, admissionv1.Ignore)
 }
 
 func validateMatching(f check.Field, policy *admissionv1.MatchPolicyType, namespaces, objects *metav1.LabelSelector) {
-	check.OptionalEnum(f.At("matchPolicy"), policy, admissionv1.Equivalent, admissionv1.Exact)
+	f.At("matchPolicy").OptionalEnum(policy, admissionv1.Equivalent, admissionv1.Exact)
 	f.At("namespaceSelector").Selector(namespaces)
 	f.At("objectSelector").Selector(objects)
 }
 
 func validateRule(f check.Field, rule *admissionv1.RuleWithOperations) {
 	var operations []string
-	check.Each(f.At("operations"), rule.Operations, func(f check.Field, operation *admissionv1.OperationType) {
-		check.Enum(f, *operation, admissionv1.OperationAll, admissionv1.Create, admissionv1.Update, admissionv1.Delete, admissionv1.Connect)
+	f.At("operations").Each(rule.Operations, func(f check.Field, operation *admissionv1.OperationType) {
+		f.Enum(*operation, admissionv1.OperationAll, admissionv1.Create, admissionv1.Update, admissionv1.Delete, admissionv1.Connect)
 		operations = append(operations, string(*operation))
 	})
 	f.At("operations").Matchers(operations)
@@ -152,7 +152,7 @@ func validateRule(f check.Field, rule *admissionv1.RuleWithOperations) {
 	f.At("apiVersions").Matchers(rule.APIVersions)
 	f.At("resources").Require(len(rule.Resources) > 0)
 	named := func(f check.Field, name *string) { f.Require(*name != "") }
-	check.Each(f.At("apiVersions"), rule.APIVersions, named)
-	check.Each(f.At("resources"), rule.Resources, named)
-	check.OptionalEnum(f.At("scope"), rule.Scope, admissionv1.AllScopes, admissionv1.ClusterScope, admissionv1.NamespacedScope)
+	f.At("apiVersions").Each(rule.APIVersions, named)
+	f.At("resources").Each(rule.Resources, named)
+	f.At("scope").OptionalEnum(rule.Scope, admissionv1.AllScopes, admissionv1.ClusterScope, admissionv1.NamespacedScope)
 }

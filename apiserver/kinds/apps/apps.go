@@ -38,8 +38,8 @@ var replicaSetKind = registry.Kind[*appsv1.ReplicaSet]{
 	},
 	Validate: func(f check.Field, rs *appsv1.ReplicaSet) {
 		f = f.At("spec")
-		check.AtLeast(f.At("replicas"), rs.Spec.Replicas, 0)
-		check.AtLeast(f.At("minReadySeconds"), &rs.Spec.MinReadySeconds, 0)
+		f.At("replicas").AtLeast(rs.Spec.Replicas, 0)
+		f.At("minReadySeconds").AtLeast(&rs.Spec.MinReadySeconds, 0)
 		podspec.ValidateLongRunning(f, rs.Spec.Selector, &rs.Spec.Template)
 	},
 	ValidateUpdate: func(f check.Field, rs, old *appsv1.ReplicaSet) {
@@ -63,7 +63,7 @@ var revisionKind = registry.Kind[*appsv1.ControllerRevision]{
 	Resource: "controllerrevisions",
 	Validate: func(f check.Field, revision *appsv1.ControllerRevision) {
 		f.At("data").Require(len(revision.Data.Raw) > 0)
-		check.AtLeast(f.At("revision"), &revision.Revision, 0)
+		f.At("revision").AtLeast(&revision.Revision, 0)
 	},
 	ValidateUpdate: func(f check.Field, revision, old *appsv1.ControllerRevision) {
 		// By content, since a patch encodes anew what it does not touch.
@@ -80,7 +80,7 @@ var revisionKind = registry.Kind[*appsv1.ControllerRevision]{
 }
 
 func validateCounts(f check.Field, replicas, ready, available int32) {
-	check.AtLeast(f.At("replicas"), &replicas, 0)
-	check.Between(f.At("readyReplicas"), &ready, 0, replicas)
-	check.Between(f.At("availableReplicas"), &available, 0, ready)
+	f.At("replicas").AtLeast(&replicas, 0)
+	f.At("readyReplicas").Between(&ready, 0, replicas)
+	f.At("availableReplicas").Between(&available, 0, ready)
 }

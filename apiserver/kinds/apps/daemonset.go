@@ -69,11 +69,11 @@ func setTemplateGeneration(ds *appsv1.DaemonSet, generation int) {
 func validateDaemonSet(f check.Field, ds *appsv1.DaemonSet) {
 	f = f.At("spec")
 	podspec.ValidateLongRunning(f, ds.Spec.Selector, &ds.Spec.Template)
-	check.AtLeast(f.At("minReadySeconds"), &ds.Spec.MinReadySeconds, 0)
-	check.AtLeast(f.At("revisionHistoryLimit"), ds.Spec.RevisionHistoryLimit, 0)
+	f.At("minReadySeconds").AtLeast(&ds.Spec.MinReadySeconds, 0)
+	f.At("revisionHistoryLimit").AtLeast(ds.Spec.RevisionHistoryLimit, 0)
 
 	strategy := ds.Spec.UpdateStrategy
-	check.Enum(f.At("updateStrategy"), strategy.Type, appsv1.OnDeleteDaemonSetStrategyType, appsv1.RollingUpdateDaemonSetStrategyType)
+	f.At("updateStrategy").Enum(strategy.Type, appsv1.OnDeleteDaemonSetStrategyType, appsv1.RollingUpdateDaemonSetStrategyType)
 	if strategy.Type != appsv1.RollingUpdateDaemonSetStrategyType {
 		return
 	}

@@ -59,13 +59,13 @@ func validateDeployment(f check.Field, d *appsv1.Deployment) {
 	f = f.At("spec")
 	spec := &d.Spec
 	podspec.ValidateLongRunning(f, spec.Selector, &spec.Template)
-	check.AtLeast(f.At("replicas"), spec.Replicas, 0)
-	check.AtLeast(f.At("minReadySeconds"), &spec.MinReadySeconds, 0)
-	check.AtLeast(f.At("revisionHistoryLimit"), spec.RevisionHistoryLimit, 0)
+	f.At("replicas").AtLeast(spec.Replicas, 0)
+	f.At("minReadySeconds").AtLeast(&spec.MinReadySeconds, 0)
+	f.At("revisionHistoryLimit").AtLeast(spec.RevisionHistoryLimit, 0)
 	f.At("progressDeadlineSeconds").Want(*spec.ProgressDeadlineSeconds > spec.MinReadySeconds, spec.ProgressDeadlineSeconds, "must be greater than minReadySeconds")
 	f.At("scheduling").Forbid(spec.Scheduling != nil, "scheduling pods as a group is not supported")
 
-	check.Enum(f.At("strategy"), spec.Strategy.Type, appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
+	f.At("strategy").Enum(spec.Strategy.Type, appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
 	f = f.At("strategy", "rollingUpdate")
 	switch rolling := spec.Strategy.RollingUpdate; spec.Strategy.Type {
 	case appsv1.RecreateDeploymentStrategyType:

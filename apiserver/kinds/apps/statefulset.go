@@ -80,26 +80,26 @@ func validateStatefulSet(f check.Field, set *appsv1.StatefulSet) {
 	f = f.At("spec")
 	spec := &set.Spec
 	podspec.ValidateLongRunning(f, spec.Selector, withClaimVolumes(set))
-	check.Each(f.At("volumeClaimTemplates"), spec.VolumeClaimTemplates, func(f check.Field, claim *corev1.PersistentVolumeClaim) {
+	f.At("volumeClaimTemplates").Each(spec.VolumeClaimTemplates, func(f check.Field, claim *corev1.PersistentVolumeClaim) {
 		podspec.ValidateClaim(f.At("spec"), &claim.Spec)
 	})
 	f.At("serviceName").Optional(spec.ServiceName, check.DNSLabel)
-	check.AtLeast(f.At("replicas"), spec.Replicas, 0)
-	check.AtLeast(f.At("minReadySeconds"), &spec.MinReadySeconds, 0)
+	f.At("replicas").AtLeast(spec.Replicas, 0)
+	f.At("minReadySeconds").AtLeast(&spec.MinReadySeconds, 0)
 	if spec.Ordinals != nil {
-		check.AtLeast(f.At("ordinals", "start"), &spec.Ordinals.Start, 0)
+		f.At("ordinals", "start").AtLeast(&spec.Ordinals.Start, 0)
 	}
-	check.Enum(f.At("podManagementPolicy"), spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement, appsv1.ParallelPodManagement)
+	f.At("podManagementPolicy").Enum(spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement, appsv1.ParallelPodManagement)
 	retention := spec.PersistentVolumeClaimRetentionPolicy
 	for name, policy := range map[string]appsv1.PersistentVolumeClaimRetentionPolicyType{"whenDeleted": retention.WhenDeleted, "whenScaled": retention.WhenScaled} {
-		check.Enum(f.At("persistentVolumeClaimRetentionPolicy", name), policy, appsv1.RetainPersistentVolumeClaimRetentionPolicyType, appsv1.DeletePersistentVolumeClaimRetentionPolicyType)
+		f.At("persistentVolumeClaimRetentionPolicy", name).Enum(policy, appsv1.RetainPersistentVolumeClaimRetentionPolicyType, appsv1.DeletePersistentVolumeClaimRetentionPolicyType)
 	}
 
-	check.Enum(f.At("updateStrategy"), spec.UpdateStrategy.Type, appsv1.OnDeleteStatefulSetStrategyType, appsv1.RollingUpdateStatefulSetStrategyType)
+	f.At("updateStrategy").Enum(spec.UpdateStrategy.Type, appsv1.OnDeleteStatefulSetStrategyType, appsv1.RollingUpdateStatefulSetStrategyType)
 	if rolling := spec.UpdateStrategy.RollingUpdate; rolling != nil {
 		f = f.At("updateStrategy", "rollingUpdate")
 		f.Want(spec.UpdateStrategy.Type != appsv1.OnDeleteStatefulSetStrategyType, rolling, "only allowed for updateStrategy 'RollingUpdate'")
-		check.AtLeast(f.At("partition"), rolling.Partition, 0)
+		f.At("partition").AtLeast(rolling.Partition, 0)
 		f.At("maxUnavailable").Want(f.At("maxUnavailable").Share(rolling.MaxUnavailable) != 0 || rolling.MaxUnavailable == nil, rolling.MaxUnavailable, "cannot be 0")
 	}
 }

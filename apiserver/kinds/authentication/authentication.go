@@ -53,7 +53,7 @@ func Install(r *registry.Registry, core *registry.Version, issuer *authn.Issuer,
 			}
 		},
 		Validate: func(f check.Field, t *authenticationv1.TokenRequest) {
-			check.Between(f.At("spec", "expirationSeconds"), t.Spec.ExpirationSeconds, 600, 1<<32)
+			f.At("spec", "expirationSeconds").Between(t.Spec.ExpirationSeconds, 600, 1<<32)
 		},
 		Do: func(ctx context.Context, t *authenticationv1.TokenRequest, _ *metav1.CreateOptions) (_ runtime.Object, err error) {
 			t.CreationTimestamp = metav1.Now()

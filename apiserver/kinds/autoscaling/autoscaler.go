@@ -73,15 +73,15 @@ func defaultRules(rules **autoscalingv2.HPAScalingRules, policies ...autoscaling
 func validateAutoscaler(f check.Field, a *autoscaler) {
 	f = f.At("spec")
 	spec := &a.Spec
-	check.AtLeast(f.At("minReplicas"), spec.MinReplicas, 1)
-	check.AtLeast(f.At("maxReplicas"), &spec.MaxReplicas, max(1, *spec.MinReplicas))
+	f.At("minReplicas").AtLeast(spec.MinReplicas, 1)
+	f.At("maxReplicas").AtLeast(&spec.MaxReplicas, max(1, *spec.MinReplicas))
 	target := spec.ScaleTargetRef
 	validateReference(f.At("scaleTargetRef"), target)
 	f.At("scaleTargetRef", "apiVersion").Want(strings.Contains(target.APIVersion, "/") || target.Kind == "ReplicationController", target.APIVersion, "must specify an API group")
-	check.Each(f.At("metrics"), spec.Metrics, validateMetric)
+	f.At("metrics").Each(spec.Metrics, validateMetric)
 	if spec.Behavior != nil {
-		check.IfSet(f.At("behavior", "scaleUp"), spec.Behavior.ScaleUp, validateRules)
-		check.IfSet(f.At("behavior", "scaleDown"), spec.Behavior.ScaleDown, validateRules)
+		f.At("behavior", "scaleUp").IfSet(spec.Behavior.ScaleUp, validateRules)
+		f.At("behavior", "scaleDown").IfSet(spec.Behavior.ScaleDown, validateRules)
 	}
 }
 
@@ -91,13 +91,13 @@ func validateReference(f check.Field, ref autoscalingv2.CrossVersionObjectRefere
 }
 
 func validateRules(f check.Field, rules *autoscalingv2.HPAScalingRules) {
-	check.Between(f.At("stabilizationWindowSeconds"), rules.StabilizationWindowSeconds, 0, 3600)
-	check.OptionalEnum(f.At("selectPolicy"), rules.SelectPolicy, autoscalingv2.MaxChangePolicySelect, autoscalingv2.MinChangePolicySelect, autoscalingv2.DisabledPolicySelect)
+	f.At("stabilizationWindowSeconds").Between(rules.StabilizationWindowSeconds, 0, 3600)
+	f.At("selectPolicy").OptionalEnum(rules.SelectPolicy, autoscalingv2.MaxChangePolicySelect, autoscalingv2.MinChangePolicySelect, autoscalingv2.DisabledPolicySelect)
 	f.At("policies").Require(len(rules.Policies) > 0)
-	check.Each(f.At("policies"), rules.Policies, func(f check.Field, policy *autoscalingv2.HPAScalingPolicy) {
-		check.Enum(f.At("type"), policy.Type, autoscalingv2.PodsScalingPolicy, autoscalingv2.PercentScalingPolicy)
-		check.AtLeast(f.At("value"), &policy.Value, 1)
-		check.Between(f.At("periodSeconds"), &policy.PeriodSeconds, 1, 1800)
+	f.At("policies").Each(rules.Policies, func(f check.Field, policy *autoscalingv2.HPAScalingPolicy) {
+		f.At("type").Enum(policy.Type, autoscalingv2.PodsScalingPolicy, autoscalingv2.PercentScalingPolicy)
+		f.At("value").AtLeast(&policy.Value, 1)
+		f.At("periodSeconds").Between(&policy.PeriodSeconds, 1, 1800)
 	})
 	if rules.Tolerance != nil {
 		f.At("tolerance").NonNegativeQuantity(*rules.Tolerance)
@@ -105,7 +105,7 @@ func validateRules(f check.Field, rules *autoscalingv2.HPAScalingRules) {
 }
 
 func validateMetric(f check.Field, metric *autoscalingv2.MetricSpec) {
-	check.RequiredEnum(f.At("type"), metric.Type, autoscalingv2.ObjectMetricSourceType, autoscalingv2.PodsMetricSourceType,
+	f.At("type").RequiredEnum(metric.Type, autoscalingv2.ObjectMetricSourceType, autoscalingv2.PodsMetricSourceType,
 		autoscalingv2.ResourceMetricSourceType, autoscalingv2.ContainerResourceMetricSourceType, autoscalingv2.ExternalMetricSourceType)
 	f.Selected(string(metric.Type), check.Members(metric))
 	if m := metric.Object; m != nil {
@@ -141,10 +141,10 @@ func validateResourceMetric(f check.Field, name corev1.ResourceName, target auto
 // validateTarget reports a target that has no figure of use to its metric under the field usual.
 func validateTarget(f check.Field, target autoscalingv2.MetricTarget, usual string, usable bool) {
 	f.At(usual).Require(usable)
-	check.RequiredEnum(f.At("type"), target.Type, autoscalingv2.UtilizationMetricType, autoscalingv2.ValueMetricType, autoscalingv2.AverageValueMetricType)
+	f.At("type").RequiredEnum(target.Type, autoscalingv2.UtilizationMetricType, autoscalingv2.ValueMetricType, autoscalingv2.AverageValueMetricType)
 	f.At("value").Want(target.Value == nil || target.Value.Sign() > 0, target.Value, "must be positive")
 	f.At("averageValue").Want(target.AverageValue == nil || target.AverageValue.Sign() > 0, target.AverageValue, "must be positive")
-	check.AtLeast(f.At("averageUtilization"), target.AverageUtilization, 1)
+	f.At("averageUtilization").AtLeast(target.AverageUtilization, 1)
 }
 
 // targets shows the first metrics as current/target.

@@ -55,10 +55,10 @@ func validateCronJob(f check.Field, c *batchv1.CronJob) {
 	if spec.TimeZone != nil {
 		f.At("timeZone").Is(*spec.TimeZone, timeZone)
 	}
-	check.Enum(f.At("concurrencyPolicy"), spec.ConcurrencyPolicy, batchv1.AllowConcurrent, batchv1.ForbidConcurrent, batchv1.ReplaceConcurrent)
-	check.AtLeast(f.At("startingDeadlineSeconds"), spec.StartingDeadlineSeconds, 0)
-	check.AtLeast(f.At("successfulJobsHistoryLimit"), spec.SuccessfulJobsHistoryLimit, 0)
-	check.AtLeast(f.At("failedJobsHistoryLimit"), spec.FailedJobsHistoryLimit, 0)
+	f.At("concurrencyPolicy").Enum(spec.ConcurrencyPolicy, batchv1.AllowConcurrent, batchv1.ForbidConcurrent, batchv1.ReplaceConcurrent)
+	f.At("startingDeadlineSeconds").AtLeast(spec.StartingDeadlineSeconds, 0)
+	f.At("successfulJobsHistoryLimit").AtLeast(spec.SuccessfulJobsHistoryLimit, 0)
+	f.At("failedJobsHistoryLimit").AtLeast(spec.FailedJobsHistoryLimit, 0)
 
 	f, job := f.At("jobTemplate", "spec"), &spec.JobTemplate.Spec
 	validateJobSpec(f, job)

@@ -50,11 +50,11 @@ func validateJobSpec(f check.Field, spec *batchv1.JobSpec) {
 		"parallelism": spec.Parallelism, "completions": spec.Completions, "backoffLimit": spec.BackoffLimit,
 		"ttlSecondsAfterFinished": spec.TTLSecondsAfterFinished, "backoffLimitPerIndex": spec.BackoffLimitPerIndex, "maxFailedIndexes": spec.MaxFailedIndexes,
 	} {
-		check.AtLeast(f.At(name), count, 0)
+		f.At(name).AtLeast(count, 0)
 	}
-	check.AtLeast(f.At("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 0)
-	check.OptionalEnum(f.At("completionMode"), spec.CompletionMode, batchv1.NonIndexedCompletion, batchv1.IndexedCompletion)
-	check.OptionalEnum(f.At("podReplacementPolicy"), spec.PodReplacementPolicy, batchv1.Failed, batchv1.TerminatingOrFailed)
+	f.At("activeDeadlineSeconds").AtLeast(spec.ActiveDeadlineSeconds, 0)
+	f.At("completionMode").OptionalEnum(spec.CompletionMode, batchv1.NonIndexedCompletion, batchv1.IndexedCompletion)
+	f.At("podReplacementPolicy").OptionalEnum(spec.PodReplacementPolicy, batchv1.Failed, batchv1.TerminatingOrFailed)
 	if spec.ManagedBy != nil {
 		f.Add(validation.IsDomainPrefixedPath(f.At("managedBy").Path(), *spec.ManagedBy)...)
 		f.At("managedBy").MaxBytes(len(*spec.ManagedBy), 63)
@@ -70,15 +70,15 @@ func validateJobSpec(f check.Field, spec *batchv1.JobSpec) {
 		restart.Want(policy == corev1.RestartPolicyNever, policy, `only "Never" is supported when podFailurePolicy is specified`)
 	}
 	if spec.PodFailurePolicy != nil {
-		check.OptionalEnum(f.At("podReplacementPolicy"), spec.PodReplacementPolicy, batchv1.Failed)
+		f.At("podReplacementPolicy").OptionalEnum(spec.PodReplacementPolicy, batchv1.Failed)
 		rules := f.At("podFailurePolicy", "rules")
 		rules.MaxItems(len(spec.PodFailurePolicy.Rules), maxPolicyRules)
 		names := sets.New[string]()
-		check.Each(rules, spec.PodFailurePolicy.Rules, func(f check.Field, rule *batchv1.PodFailurePolicyRule) {
+		rules.Each(spec.PodFailurePolicy.Rules, func(f check.Field, rule *batchv1.PodFailurePolicyRule) {
 			validateFailureRule(f, rule, spec)
 			if rule.Name != nil {
 				f.At("name").Required(*rule.Name, check.DNSLabel)
-				check.Unique(f.At("name"), names, *rule.Name)
+				f.At("name").Unique(names, *rule.Name)
 			}
 		})
 	}
@@ -95,18 +95,18 @@ func validateIndexing(f check.Field, spec *batchv1.JobSpec) {
 		f.At("successPolicy").Want(spec.SuccessPolicy == nil, spec.SuccessPolicy, detail)
 		return
 	}
-	check.Between(f.At("parallelism"), spec.Parallelism, 0, 100_000)
+	f.At("parallelism").Between(spec.Parallelism, 0, 100_000)
 	if !f.At("completions").Require(spec.Completions != nil) {
 		return
 	}
-	check.Between(f.At("maxFailedIndexes"), spec.MaxFailedIndexes, 0, *spec.Completions)
+	f.At("maxFailedIndexes").Between(spec.MaxFailedIndexes, 0, *spec.Completions)
 	if spec.SuccessPolicy == nil {
 		return
 	}
 	f = f.At("successPolicy", "rules")
 	f.Require(len(spec.SuccessPolicy.Rules) > 0)
 	f.MaxItems(len(spec.SuccessPolicy.Rules), maxPolicyRules)
-	check.Each(f, spec.SuccessPolicy.Rules, func(f check.Field, rule *batchv1.SuccessPolicyRule) {
+	f.Each(spec.SuccessPolicy.Rules, func(f check.Field, rule *batchv1.SuccessPolicyRule) {
 		f.Require(rule.SucceededCount != nil || rule.SucceededIndexes != nil)
 		most := *spec.Completions
 		if rule.SucceededIndexes != nil {
@@ -116,7 +116,7 @@ func validateIndexing(f check.Field, spec *batchv1.JobSpec) {
 				return
 			}
 		}
-		check.Between(f.At("succeededCount"), rule.SucceededCount, 0, most)
+		f.At("succeededCount").Between(rule.SucceededCount, 0, most)
 	})
 }
 
@@ -144,20 +144,20 @@ func countIndexes(list string, limit int32) (int32, error) {
 }
 
 func validateFailureRule(f check.Field, rule *batchv1.PodFailurePolicyRule, spec *batchv1.JobSpec) {
-	check.RequiredEnum(f.At("action"), rule.Action, batchv1.PodFailurePolicyActionCount, batchv1.PodFailurePolicyActionFailIndex,
+	f.At("action").RequiredEnum(rule.Action, batchv1.PodFailurePolicyActionCount, batchv1.PodFailurePolicyActionFailIndex,
 		batchv1.PodFailurePolicyActionFailJob, batchv1.PodFailurePolicyActionIgnore)
 	f.At("action").Want(rule.Action != batchv1.PodFailurePolicyActionFailIndex || spec.BackoffLimitPerIndex != nil, rule.Action, "requires the backoffLimitPerIndex to be set")
 	f.Want((rule.OnExitCodes != nil) != (len(rule.OnPodConditions) > 0), "", "must specify exactly one of onExitCodes and onPodConditions")
-	check.Each(f.At("onPodConditions"), rule.OnPodConditions, func(f check.Field, pattern *batchv1.PodFailurePolicyOnPodConditionsPattern) {
+	f.At("onPodConditions").Each(rule.OnPodConditions, func(f check.Field, pattern *batchv1.PodFailurePolicyOnPodConditionsPattern) {
 		f.At("type").Is(string(pattern.Type), check.LabelKey)
-		check.Enum(f.At("status"), pattern.Status, corev1.ConditionTrue, corev1.ConditionFalse, corev1.ConditionUnknown)
+		f.At("status").Enum(pattern.Status, corev1.ConditionTrue, corev1.ConditionFalse, corev1.ConditionUnknown)
 	})
 	codes := rule.OnExitCodes
 	if codes == nil {
 		return
 	}
 	f = f.At("onExitCodes")
-	check.RequiredEnum(f.At("operator"), codes.Operator, batchv1.PodFailurePolicyOnExitCodesOpIn, batchv1.PodFailurePolicyOnExitCodesOpNotIn)
+	f.At("operator").RequiredEnum(codes.Operator, batchv1.PodFailurePolicyOnExitCodesOpIn, batchv1.PodFailurePolicyOnExitCodesOpNotIn)
 	if name := codes.ContainerName; name != nil {
 		known := slices.ContainsFunc(slices.Collect(podspec.Containers(&spec.Template.Spec)), func(c *corev1.Container) bool { return c.Name == *name })
 		f.At("containerName").Want(known, *name, "must be one of the container or initContainer names in the pod template")

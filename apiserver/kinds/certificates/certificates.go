@@ -57,10 +57,10 @@ var requestKind = registry.Kind[*csr]{
 			f.At("request").Invalid("", err.Error())
 		}
 		f.At("signerName").Required(r.Spec.SignerName, signerName)
-		check.AtLeast(f.At("expirationSeconds"), r.Spec.ExpirationSeconds, 600)
+		f.At("expirationSeconds").AtLeast(r.Spec.ExpirationSeconds, 600)
 		f.At("usages").Require(len(r.Spec.Usages) > 0)
-		check.Distinct(f.At("usages"), r.Spec.Usages)
-		check.Each(f.At("usages"), r.Spec.Usages, func(f check.Field, usage *certificatesv1.KeyUsage) { check.Enum(f, *usage, keyUsages...) })
+		f.At("usages").Distinct(r.Spec.Usages)
+		f.At("usages").Each(r.Spec.Usages, func(f check.Field, usage *certificatesv1.KeyUsage) { f.Enum(*usage, keyUsages...) })
 	},
 	// Approvers decide and signers issue; neither can do the other's part.
 	Parts: map[string]registry.Part[*csr]{
@@ -130,11 +130,11 @@ func validateRequestStatus(f check.Field, r, old *csr) {
 	isFinal := func(c condition) bool { return isDecision(c) || c.Type == certificatesv1.CertificateFailed }
 	conditions := f.At("status", "conditions")
 	types := sets.New[certificatesv1.RequestConditionType]()
-	check.Each(conditions, r.Status.Conditions, func(f check.Field, c *condition) {
+	conditions.Each(r.Status.Conditions, func(f check.Field, c *condition) {
 		f.At("type").Require(c.Type != "")
-		check.Unique(f.At("type"), types, c.Type)
+		f.At("type").Unique(types, c.Type)
 		if isFinal(*c) {
-			check.RequiredEnum(f.At("status"), c.Status, corev1.ConditionTrue)
+			f.At("status").RequiredEnum(c.Status, corev1.ConditionTrue)
 		}
 	})
 	conditions.Want(!types.HasAll(certificatesv1.CertificateApproved, certificatesv1.CertificateDenied), "", "Approved and Denied conditions are mutually exclusive")

@@ -20,8 +20,8 @@ func Install(r *registry.Registry, serverID string, clock clock.WithDelayedExecu
 		CreateOnUpdate:    true,
 		ConditionalUpdate: true,
 		Validate: func(f check.Field, lease *coordinationv1.Lease) {
-			check.AtLeast(f.At("spec", "leaseDurationSeconds"), lease.Spec.LeaseDurationSeconds, 1)
-			check.AtLeast(f.At("spec", "leaseTransitions"), lease.Spec.LeaseTransitions, 0)
+			f.At("spec", "leaseDurationSeconds").AtLeast(lease.Spec.LeaseDurationSeconds, 1)
+			f.At("spec", "leaseTransitions").AtLeast(lease.Spec.LeaseTransitions, 0)
 		},
 		Row: func(lease *coordinationv1.Lease) table.Row {
 			return table.Row{table.Name(lease), table.Text("Holder", ptr.Deref(lease.Spec.HolderIdentity, "")), table.Age(lease)}

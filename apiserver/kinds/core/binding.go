@@ -25,7 +25,7 @@ func addBinding(v *registry.Version, pods *registry.Store[*corev1.Pod]) {
 		registry.AddAction(v, registry.Action[*corev1.Binding]{
 			Path: path,
 			Validate: func(f check.Field, binding *corev1.Binding) {
-				check.Enum(f.At("target", "kind"), binding.Target.Kind, "", "Node")
+				f.At("target", "kind").Enum(binding.Target.Kind, "", "Node")
 				f.At("target", "name").Required(binding.Target.Name, check.Subdomain)
 				f.At("metadata", "annotations").Annotations(binding.Annotations)
 			},

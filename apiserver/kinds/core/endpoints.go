@@ -24,7 +24,7 @@ var endpointsKind = registry.Kind[*corev1.Endpoints]{
 			}
 		}
 	},
-	Validate: func(f check.Field, e *corev1.Endpoints) { check.Each(f.At("subsets"), e.Subsets, validateSubset) },
+	Validate: func(f check.Field, e *corev1.Endpoints) { f.At("subsets").Each(e.Subsets, validateSubset) },
 	Row: func(e *corev1.Endpoints) table.Row {
 		var targets []string
 		for _, subset := range e.Subsets {
@@ -52,9 +52,9 @@ func validateSubset(f check.Field, subset *corev1.EndpointSubset) {
 			f.At("nodeName").Is(*address.NodeName, check.Subdomain)
 		}
 	}
-	check.Each(f.At("addresses"), subset.Addresses, address)
-	check.Each(f.At("notReadyAddresses"), subset.NotReadyAddresses, address)
-	check.Each(f.At("ports"), subset.Ports, func(f check.Field, port *corev1.EndpointPort) {
+	f.At("addresses").Each(subset.Addresses, address)
+	f.At("notReadyAddresses").Each(subset.NotReadyAddresses, address)
+	f.At("ports").Each(subset.Ports, func(f check.Field, port *corev1.EndpointPort) {
 		if port.Name != "" || len(subset.Ports) > 1 {
 			f.At("name").Required(port.Name, check.DNSLabel)
 		}

@@ -60,14 +60,14 @@ func holdNewAPIToItsRules(ctx context.Context, e, old *corev1.Event) error {
 	}
 	errs := check.Object(func(f check.Field) {
 		if e.Series != nil {
-			check.AtLeast(f.At("series", "count"), &e.Series.Count, 2)
+			f.At("series", "count").AtLeast(&e.Series.Count, 2)
 			f.At("series", "lastObservedTime").Require(!e.Series.LastObservedTime.IsZero())
 		}
 		if old == nil {
 			f.At("metadata", "name").Is(e.Name, check.Subdomain)
 			f.At("reportingController").Required(e.ReportingController, check.LabelKey)
 			f.At("eventTime").Require(!e.EventTime.IsZero())
-			check.Enum(f.At("type"), e.Type, corev1.EventTypeNormal, corev1.EventTypeWarning)
+			f.At("type").Enum(e.Type, corev1.EventTypeNormal, corev1.EventTypeWarning)
 			return
 		}
 		f.At("involvedObject").Immutable(e.InvolvedObject, old.InvolvedObject)

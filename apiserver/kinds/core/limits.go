@@ -32,8 +32,8 @@ var limitRangeKind = registry.Kind[*corev1.LimitRange]{
 	},
 	Validate: func(f check.Field, lr *corev1.LimitRange) {
 		types := sets.New[corev1.LimitType]()
-		check.Each(f.At("spec", "limits"), lr.Spec.Limits, func(f check.Field, item *corev1.LimitRangeItem) {
-			check.Unique(f.At("type"), types, item.Type)
+		f.At("spec", "limits").Each(lr.Spec.Limits, func(f check.Field, item *corev1.LimitRangeItem) {
+			f.At("type").Unique(types, item.Type)
 			validateLimit(f, item)
 		})
 	},

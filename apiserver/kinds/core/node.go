@@ -42,14 +42,14 @@ var nodeKind = registry.Kind[*corev1.Node]{
 		}
 	},
 	Validate: func(f check.Field, node *corev1.Node) {
-		check.Each(f.At("spec", "podCIDRs"), node.Spec.PodCIDRs, func(f check.Field, cidr *string) { f.CIDR(*cidr) })
+		f.At("spec", "podCIDRs").Each(node.Spec.PodCIDRs, func(f check.Field, cidr *string) { f.CIDR(*cidr) })
 		seen := sets.New[string]()
 		// Kubernetes reports taints under metadata.
-		check.Each(f.At("metadata", "taints"), node.Spec.Taints, func(f check.Field, taint *corev1.Taint) {
+		f.At("metadata", "taints").Each(node.Spec.Taints, func(f check.Field, taint *corev1.Taint) {
 			f.At("key").Is(taint.Key, check.LabelKey)
 			f.At("value").Is(taint.Value, check.LabelValue)
 			podspec.ValidateTaintEffect(f.At("effect"), taint.Effect)
-			check.Unique(f, seen, taint.Key+":"+string(taint.Effect))
+			f.Unique(seen, taint.Key+":"+string(taint.Effect))
 		})
 		validateNodeStatus(f, node, nil)
 	},

@@ -38,7 +38,7 @@ func validatePodUpdate(f check.Field, pod, old *corev1.Pod) {
 	}
 	allowed.Tolerations = spec.Tolerations
 
-	check.Each(f.At("schedulingGates"), spec.SchedulingGates, func(f check.Field, gate *corev1.PodSchedulingGate) {
+	f.At("schedulingGates").Each(spec.SchedulingGates, func(f check.Field, gate *corev1.PodSchedulingGate) {
 		f.At("name").Forbid(!slices.Contains(allowed.SchedulingGates, *gate), "only deletion is allowed, but found new scheduling gate '"+gate.Name+"'")
 	})
 	if len(allowed.SchedulingGates) > 0 {
@@ -102,9 +102,9 @@ func validatePodStatus(f check.Field, pod, old *corev1.Pod) {
 	f = f.At("status")
 	f.At("qosClass").Immutable(pod.Status.QOSClass, old.Status.QOSClass)
 	f.At("nominatedNodeName").Optional(pod.Status.NominatedNodeName, check.Subdomain)
-	check.Each(f.At("podIPs"), pod.Status.PodIPs, func(f check.Field, ip *corev1.PodIP) { f.IP(ip.IP) })
-	check.Each(f.At("hostIPs"), pod.Status.HostIPs, func(f check.Field, ip *corev1.HostIP) { f.IP(ip.IP) })
-	check.Each(f.At("conditions"), pod.Status.Conditions, func(f check.Field, c *corev1.PodCondition) {
+	f.At("podIPs").Each(pod.Status.PodIPs, func(f check.Field, ip *corev1.PodIP) { f.IP(ip.IP) })
+	f.At("hostIPs").Each(pod.Status.HostIPs, func(f check.Field, ip *corev1.HostIP) { f.IP(ip.IP) })
+	f.At("conditions").Each(pod.Status.Conditions, func(f check.Field, c *corev1.PodCondition) {
 		f.At("type").Is(string(c.Type), check.LabelKey)
 	})
 }

@@ -49,8 +49,8 @@ var replicationControllerKind = registry.Kind[*corev1.ReplicationController]{
 	},
 	Validate: func(f check.Field, rc *corev1.ReplicationController) {
 		f = f.At("spec")
-		check.AtLeast(f.At("replicas"), rc.Spec.Replicas, 0)
-		check.AtLeast(f.At("minReadySeconds"), &rc.Spec.MinReadySeconds, 0)
+		f.At("replicas").AtLeast(rc.Spec.Replicas, 0)
+		f.At("minReadySeconds").AtLeast(&rc.Spec.MinReadySeconds, 0)
 		if f.At("template").Require(rc.Spec.Template != nil) {
 			podspec.ValidateLongRunning(f, selectorOf(rc), rc.Spec.Template)
 		}

@@ -14,7 +14,7 @@ import (
 func validateService(f check.Field, s *corev1.Service) {
 	f = f.At("spec")
 	spec := &s.Spec
-	check.RequiredEnum(f.At("type"), spec.Type, corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeExternalName)
+	f.At("type").RequiredEnum(spec.Type, corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeExternalName)
 	f.At("selector").Labels(spec.Selector)
 	validateServicePorts(f.At("ports"), s)
 	if isAlias(s) {
@@ -26,19 +26,19 @@ func validateService(f check.Field, s *corev1.Service) {
 	} else {
 		validateClusterIPs(f, s)
 	}
-	check.Each(f.At("externalIPs"), spec.ExternalIPs, func(f check.Field, ip *string) { f.RoutableIP(*ip) })
+	f.At("externalIPs").Each(spec.ExternalIPs, func(f check.Field, ip *string) { f.RoutableIP(*ip) })
 
-	check.RequiredEnum(f.At("sessionAffinity"), spec.SessionAffinity, corev1.ServiceAffinityNone, corev1.ServiceAffinityClientIP)
+	f.At("sessionAffinity").RequiredEnum(spec.SessionAffinity, corev1.ServiceAffinityNone, corev1.ServiceAffinityClientIP)
 	if spec.SessionAffinity == corev1.ServiceAffinityClientIP {
-		check.Between(f.At("sessionAffinityConfig", "clientIP", "timeoutSeconds"), spec.SessionAffinityConfig.ClientIP.TimeoutSeconds, 1, 86400)
+		f.At("sessionAffinityConfig", "clientIP", "timeoutSeconds").Between(spec.SessionAffinityConfig.ClientIP.TimeoutSeconds, 1, 86400)
 	}
 	if isExternal(s) {
-		check.Enum(f.At("externalTrafficPolicy"), spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster, corev1.ServiceExternalTrafficPolicyLocal)
+		f.At("externalTrafficPolicy").Enum(spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster, corev1.ServiceExternalTrafficPolicyLocal)
 	} else {
 		f.At("externalTrafficPolicy").Want(spec.ExternalTrafficPolicy == "", spec.ExternalTrafficPolicy, "may only be set for externally-accessible services")
 	}
-	check.OptionalEnum(f.At("internalTrafficPolicy"), spec.InternalTrafficPolicy, corev1.ServiceInternalTrafficPolicyCluster, corev1.ServiceInternalTrafficPolicyLocal)
-	check.OptionalEnum(f.At("trafficDistribution"), spec.TrafficDistribution, "PreferClose", corev1.ServiceTrafficDistributionPreferSameZone, corev1.ServiceTrafficDistributionPreferSameNode)
+	f.At("internalTrafficPolicy").OptionalEnum(spec.InternalTrafficPolicy, corev1.ServiceInternalTrafficPolicyCluster, corev1.ServiceInternalTrafficPolicyLocal)
+	f.At("trafficDistribution").OptionalEnum(spec.TrafficDistribution, "PreferClose", corev1.ServiceTrafficDistributionPreferSameZone, corev1.ServiceTrafficDistributionPreferSameNode)
 	f.At("healthCheckNodePort").Want(spec.HealthCheckNodePort == 0 || needsHealthCheck(s), spec.HealthCheckNodePort,
 		"may only be set when `type` is 'LoadBalancer' and `externalTrafficPolicy` is 'Local'")
 	for _, port := range spec.Ports {
@@ -50,12 +50,12 @@ func validateService(f check.Field, s *corev1.Service) {
 func validateServicePorts(f check.Field, s *corev1.Service) {
 	f.Require(len(s.Spec.Ports) > 0 || isHeadless(s) || isAlias(s))
 	names, ports, nodePorts := sets.New[string](), sets.New[string](), sets.New[string]()
-	check.Each(f, s.Spec.Ports, func(f check.Field, port *corev1.ServicePort) {
+	f.Each(s.Spec.Ports, func(f check.Field, port *corev1.ServicePort) {
 		if port.Name != "" || len(s.Spec.Ports) > 1 {
 			f.At("name").Required(port.Name, check.DNSLabel)
 		}
 		if port.Name != "" {
-			check.Unique(f.At("name"), names, port.Name)
+			f.At("name").Unique(names, port.Name)
 		}
 		f.At("port").Port(port.Port)
 		f.At("targetPort").PortOrName(port.TargetPort)
@@ -63,10 +63,10 @@ func validateServicePorts(f check.Field, s *corev1.Service) {
 		if port.AppProtocol != nil {
 			f.At("appProtocol").Is(*port.AppProtocol, check.LabelKey)
 		}
-		check.Unique(f, ports, fmt.Sprintf("%d/%s", port.Port, port.Protocol))
+		f.Unique(ports, fmt.Sprintf("%d/%s", port.Port, port.Protocol))
 		if port.NodePort != 0 {
 			f.At("nodePort").Forbid(s.Spec.Type == corev1.ServiceTypeClusterIP, "may not be used when `type` is 'ClusterIP'")
-			check.Unique(f.At("nodePort"), nodePorts, fmt.Sprintf("%d/%s", port.NodePort, port.Protocol))
+			f.At("nodePort").Unique(nodePorts, fmt.Sprintf("%d/%s", port.NodePort, port.Protocol))
 		}
 	})
 }
@@ -81,11 +81,11 @@ func validateClusterIPs(f check.Field, s *corev1.Service) {
 	} else {
 		ips.Index(0).Want(!ips.Index(0).IP(spec.ClusterIP).Is6(), spec.ClusterIP, ipv4Only)
 	}
-	check.OptionalEnum(f.At("ipFamilyPolicy"), spec.IPFamilyPolicy, corev1.IPFamilyPolicySingleStack, corev1.IPFamilyPolicyPreferDualStack, corev1.IPFamilyPolicyRequireDualStack)
+	f.At("ipFamilyPolicy").OptionalEnum(spec.IPFamilyPolicy, corev1.IPFamilyPolicySingleStack, corev1.IPFamilyPolicyPreferDualStack, corev1.IPFamilyPolicyRequireDualStack)
 	families := sets.New[corev1.IPFamily]()
-	check.Each(f.At("ipFamilies"), spec.IPFamilies, func(f check.Field, family *corev1.IPFamily) {
-		check.Enum(f, *family, corev1.IPv4Protocol, corev1.IPv6Protocol)
-		check.Unique(f, families, *family)
+	f.At("ipFamilies").Each(spec.IPFamilies, func(f check.Field, family *corev1.IPFamily) {
+		f.Enum(*family, corev1.IPv4Protocol, corev1.IPv6Protocol)
+		f.Unique(families, *family)
 		f.Want(*family != corev1.IPv6Protocol || isManual(s), *family, ipv4Only)
 	})
 	f.At("ipFamilyPolicy").Want(*spec.IPFamilyPolicy != corev1.IPFamilyPolicyRequireDualStack || isManual(s), *spec.IPFamilyPolicy, ipv4Only)
@@ -103,7 +103,7 @@ func validateLoadBalancer(f check.Field, s *corev1.Service) {
 		f.At("loadBalancerClass").Forbid(spec.LoadBalancerClass != nil, detail)
 		return
 	}
-	check.Each(f.At("loadBalancerSourceRanges"), spec.LoadBalancerSourceRanges, func(f check.Field, cidr *string) { f.CIDR(strings.TrimSpace(*cidr)) })
+	f.At("loadBalancerSourceRanges").Each(spec.LoadBalancerSourceRanges, func(f check.Field, cidr *string) { f.CIDR(strings.TrimSpace(*cidr)) })
 	if spec.LoadBalancerClass != nil {
 		f.At("loadBalancerClass").Is(*spec.LoadBalancerClass, check.LabelKey)
 	}
@@ -125,11 +125,11 @@ func validateServiceUpdate(f check.Field, s, old *corev1.Service) {
 func validateServiceStatus(f check.Field, s, _ *corev1.Service) {
 	f = f.At("status", "loadBalancer", "ingress")
 	f.Forbid(len(s.Status.LoadBalancer.Ingress) > 0 && !isLoadBalancer(s), "may only be used when `spec.type` is 'LoadBalancer'")
-	check.Each(f, s.Status.LoadBalancer.Ingress, func(f check.Field, ingress *corev1.LoadBalancerIngress) {
+	f.Each(s.Status.LoadBalancer.Ingress, func(f check.Field, ingress *corev1.LoadBalancerIngress) {
 		if ingress.IP != "" {
 			f.At("ip").IP(ingress.IP)
 		}
 		f.At("hostname").Optional(ingress.Hostname, check.Subdomain)
-		check.OptionalEnum(f.At("ipMode"), ingress.IPMode, corev1.LoadBalancerIPModeVIP, corev1.LoadBalancerIPModeProxy)
+		f.At("ipMode").OptionalEnum(ingress.IPMode, corev1.LoadBalancerIPModeVIP, corev1.LoadBalancerIPModeProxy)
 	})
 }

@@ -180,10 +180,10 @@ func (r lateEOF) Read(p []byte) (int, error) {
 }
 
 func validateLogOptions(f check.Field, o *corev1.PodLogOptions) {
-	check.AtLeast(f.At("tailLines"), o.TailLines, 0)
-	check.AtLeast(f.At("limitBytes"), o.LimitBytes, 1)
-	check.AtLeast(f.At("sinceSeconds"), o.SinceSeconds, 1)
-	check.OptionalEnum(f.At("stream"), o.Stream, corev1.LogStreamAll)
+	f.At("tailLines").AtLeast(o.TailLines, 0)
+	f.At("limitBytes").AtLeast(o.LimitBytes, 1)
+	f.At("sinceSeconds").AtLeast(o.SinceSeconds, 1)
+	f.At("stream").OptionalEnum(o.Stream, corev1.LogStreamAll)
 	f.At("sinceTime").Forbid(o.SinceSeconds != nil && o.SinceTime != nil, "at most one of `sinceTime` or `sinceSeconds` may be specified")
 }
 

@@ -107,20 +107,20 @@ func validateVolume(f check.Field, pv *corev1.PersistentVolume) {
 	podspec.ValidateAccessModes(f.At("accessModes"), spec.AccessModes)
 	f.At("capacity").Require(len(spec.Capacity) > 0)
 	for name, amount := range spec.Capacity {
-		check.Enum(f.At("capacity"), name, corev1.ResourceStorage)
+		f.At("capacity").Enum(name, corev1.ResourceStorage)
 		f.At("capacity").Key(string(name)).Want(amount.Sign() > 0, amount.String(), "must be greater than zero")
 	}
-	check.Enum(f.At("persistentVolumeReclaimPolicy"), spec.PersistentVolumeReclaimPolicy,
+	f.At("persistentVolumeReclaimPolicy").Enum(spec.PersistentVolumeReclaimPolicy,
 		corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRecycle, corev1.PersistentVolumeReclaimRetain)
-	check.OptionalEnum(f.At("volumeMode"), spec.VolumeMode, corev1.PersistentVolumeFilesystem, corev1.PersistentVolumeBlock)
+	f.At("volumeMode").OptionalEnum(spec.VolumeMode, corev1.PersistentVolumeFilesystem, corev1.PersistentVolumeBlock)
 	f.At("storageClassName").Optional(spec.StorageClassName, check.Subdomain)
 	if spec.NodeAffinity != nil && f.At("nodeAffinity", "required").Require(spec.NodeAffinity.Required != nil) {
 		podspec.ValidateNodeSelector(f.At("nodeAffinity", "required"), spec.NodeAffinity.Required)
 	}
-	check.OneMember(f, &spec.PersistentVolumeSource, "volume type")
+	f.OneMember(&spec.PersistentVolumeSource, "volume type")
 	podspec.RequireVolumeFields(f, &spec.PersistentVolumeSource)
-	check.IfSet(f.At("hostPath"), spec.HostPath, podspec.ValidateHostPath)
-	check.IfSet(f.At("nfs"), spec.NFS, podspec.ValidateNFS)
+	f.At("hostPath").IfSet(spec.HostPath, podspec.ValidateHostPath)
+	f.At("nfs").IfSet(spec.NFS, podspec.ValidateNFS)
 	if spec.Local != nil {
 		f.At("local", "path").Is(spec.Local.Path, check.NoBacksteps)
 		f.At("nodeAffinity").Require(spec.NodeAffinity != nil)

@@ -61,12 +61,12 @@ var sliceKind = registry.Kind[*discoveryv1.EndpointSlice]{
 }
 
 func validateSlice(f check.Field, slice *discoveryv1.EndpointSlice) {
-	check.RequiredEnum(f.At("addressType"), slice.AddressType, discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6, discoveryv1.AddressTypeFQDN)
+	f.At("addressType").RequiredEnum(slice.AddressType, discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6, discoveryv1.AddressTypeFQDN)
 	f.At("endpoints").MaxItems(len(slice.Endpoints), 1000)
-	check.Each(f.At("endpoints"), slice.Endpoints, func(f check.Field, endpoint *discoveryv1.Endpoint) {
+	f.At("endpoints").Each(slice.Endpoints, func(f check.Field, endpoint *discoveryv1.Endpoint) {
 		f.At("addresses").Require(len(endpoint.Addresses) > 0)
 		f.At("addresses").MaxItems(len(endpoint.Addresses), 100)
-		check.Each(f.At("addresses"), endpoint.Addresses, func(f check.Field, address *string) {
+		f.At("addresses").Each(endpoint.Addresses, func(f check.Field, address *string) {
 			switch slice.AddressType {
 			case discoveryv1.AddressTypeFQDN:
 				f.Add(validation.IsFullyQualifiedDomainName(f.Path(), *address)...)
@@ -77,9 +77,9 @@ func validateSlice(f check.Field, slice *discoveryv1.EndpointSlice) {
 		})
 		if endpoint.Hints != nil {
 			zones := sets.New[string]()
-			check.Each(f.At("hints", "forZones"), endpoint.Hints.ForZones, func(f check.Field, zone *discoveryv1.ForZone) {
+			f.At("hints", "forZones").Each(endpoint.Hints.ForZones, func(f check.Field, zone *discoveryv1.ForZone) {
 				f.At("name").Is(zone.Name, check.LabelValue)
-				check.Unique(f.At("name"), zones, zone.Name)
+				f.At("name").Unique(zones, zone.Name)
 			})
 		}
 		if endpoint.Hostname != nil {
@@ -91,9 +91,9 @@ func validateSlice(f check.Field, slice *discoveryv1.EndpointSlice) {
 	})
 	f.At("ports").MaxItems(len(slice.Ports), 20000)
 	names := sets.New[string]()
-	check.Each(f.At("ports"), slice.Ports, func(f check.Field, port *discoveryv1.EndpointPort) {
+	f.At("ports").Each(slice.Ports, func(f check.Field, port *discoveryv1.EndpointPort) {
 		f.At("name").Optional(*port.Name, check.DNSLabel)
-		check.Unique(f.At("name"), names, *port.Name)
+		f.At("name").Unique(names, *port.Name)
 		podspec.ValidateProtocol(f.At("protocol"), *port.Protocol)
 		if port.AppProtocol != nil {
 			f.At("appProtocol").Is(*port.AppProtocol, check.LabelKey)

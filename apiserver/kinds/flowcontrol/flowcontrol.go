@@ -52,24 +52,24 @@ func validateSchema(f check.Field, s *flowcontrolv1.FlowSchema) {
 		f.Want(fixed.Name != s.Name || equality.Semantic.DeepEqual(&fixed.Spec, spec), "", "the spec of this schema is fixed")
 	}
 	if s.Name != flowcontrolv1.FlowSchemaNameExempt {
-		check.Between(f.At("matchingPrecedence"), &spec.MatchingPrecedence, 2, flowcontrolv1.FlowSchemaMaxMatchingPrecedence)
+		f.At("matchingPrecedence").Between(&spec.MatchingPrecedence, 2, flowcontrolv1.FlowSchemaMaxMatchingPrecedence)
 	}
 	f.At("priorityLevelConfiguration", "name").Required(spec.PriorityLevelConfiguration.Name, check.Subdomain)
 	if method := spec.DistinguisherMethod; method != nil {
-		check.Enum(f.At("distinguisherMethod", "type"), method.Type, flowcontrolv1.FlowDistinguisherMethodByUserType, flowcontrolv1.FlowDistinguisherMethodByNamespaceType)
+		f.At("distinguisherMethod", "type").Enum(method.Type, flowcontrolv1.FlowDistinguisherMethodByUserType, flowcontrolv1.FlowDistinguisherMethodByNamespaceType)
 	}
-	check.Each(f.At("rules"), spec.Rules, func(f check.Field, rule *flowcontrolv1.PolicyRulesWithSubjects) {
+	f.At("rules").Each(spec.Rules, func(f check.Field, rule *flowcontrolv1.PolicyRulesWithSubjects) {
 		f.At("subjects").Require(len(rule.Subjects) > 0)
 		f.Require(len(rule.ResourceRules)+len(rule.NonResourceRules) > 0)
-		check.Each(f.At("subjects"), rule.Subjects, validateSubject)
-		check.Each(f.At("resourceRules"), rule.ResourceRules, func(f check.Field, r *flowcontrolv1.ResourcePolicyRule) {
+		f.At("subjects").Each(rule.Subjects, validateSubject)
+		f.At("resourceRules").Each(rule.ResourceRules, func(f check.Field, r *flowcontrolv1.ResourcePolicyRule) {
 			validateVerbs(f.At("verbs"), r.Verbs)
 			f.At("apiGroups").Matchers(r.APIGroups)
 			f.At("resources").Matchers(r.Resources)
 			f.At("namespaces").Require(len(r.Namespaces) > 0 || r.ClusterScope)
 			f.At("namespaces").All(r.Namespaces, orWildcard(check.DNSLabel))
 		})
-		check.Each(f.At("nonResourceRules"), rule.NonResourceRules, func(f check.Field, r *flowcontrolv1.NonResourcePolicyRule) {
+		f.At("nonResourceRules").Each(rule.NonResourceRules, func(f check.Field, r *flowcontrolv1.NonResourcePolicyRule) {
 			validateVerbs(f.At("verbs"), r.Verbs)
 			f.At("nonResourceURLs").Matchers(r.NonResourceURLs)
 			f.At("nonResourceURLs").All(r.NonResourceURLs, orWildcard(urlPattern))
@@ -78,7 +78,7 @@ func validateSchema(f check.Field, s *flowcontrolv1.FlowSchema) {
 }
 
 func validateSubject(f check.Field, subject *flowcontrolv1.Subject) {
-	check.Enum(f.At("kind"), subject.Kind, flowcontrolv1.SubjectKindUser, flowcontrolv1.SubjectKindGroup, flowcontrolv1.SubjectKindServiceAccount)
+	f.At("kind").Enum(subject.Kind, flowcontrolv1.SubjectKindUser, flowcontrolv1.SubjectKindGroup, flowcontrolv1.SubjectKindServiceAccount)
 	f.Selected(string(subject.Kind), check.Members(subject))
 	f.At("user", "name").Require(subject.User == nil || subject.User.Name != "")
 	f.At("group", "name").Require(subject.Group == nil || subject.Group.Name != "")
@@ -91,7 +91,7 @@ func validateSubject(f check.Field, subject *flowcontrolv1.Subject) {
 func validateVerbs(f check.Field, verbs []string) {
 	f.Matchers(verbs)
 	for _, verb := range verbs {
-		check.Enum(f, verb, "*", "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection", "proxy")
+		f.Enum(verb, "*", "get", "list", "watch", "create", "update", "patch", "delete", "deletecollection", "proxy")
 	}
 }
 
@@ -149,7 +149,7 @@ var levelKind = registry.Kind[*level]{
 
 func validateLevel(f check.Field, l *level) {
 	f, spec := f.At("spec"), &l.Spec
-	check.Enum(f.At("type"), spec.Type, flowcontrolv1.PriorityLevelEnablementExempt, flowcontrolv1.PriorityLevelEnablementLimited)
+	f.At("type").Enum(spec.Type, flowcontrolv1.PriorityLevelEnablementExempt, flowcontrolv1.PriorityLevelEnablementLimited)
 	f.At("type").Want((spec.Type == flowcontrolv1.PriorityLevelEnablementExempt) == (l.Name == flowcontrolv1.PriorityLevelConfigurationNameExempt),
 		spec.Type, "must be 'Exempt' if and only if `name` is 'exempt'")
 	f.Want(!slices.ContainsFunc(bootstrap.MandatoryPriorityLevelConfigurations, func(fixed *level) bool {
@@ -162,17 +162,17 @@ func validateLevel(f check.Field, l *level) {
 		return
 	}
 	f, limited := f.At("limited"), spec.Limited
-	check.AtLeast(f.At("nominalConcurrencyShares"), limited.NominalConcurrencyShares, 0)
-	check.Between(f.At("lendablePercent"), limited.LendablePercent, 0, 100)
-	check.AtLeast(f.At("borrowingLimitPercent"), limited.BorrowingLimitPercent, 0)
+	f.At("nominalConcurrencyShares").AtLeast(limited.NominalConcurrencyShares, 0)
+	f.At("lendablePercent").Between(limited.LendablePercent, 0, 100)
+	f.At("borrowingLimitPercent").AtLeast(limited.BorrowingLimitPercent, 0)
 
 	f, response := f.At("limitResponse"), limited.LimitResponse
-	check.Enum(f.At("type"), response.Type, flowcontrolv1.LimitResponseTypeQueue, flowcontrolv1.LimitResponseTypeReject)
+	f.At("type").Enum(response.Type, flowcontrolv1.LimitResponseTypeQueue, flowcontrolv1.LimitResponseTypeReject)
 	if response.Type != flowcontrolv1.LimitResponseTypeQueue {
 		f.At("queuing").Forbid(response.Queuing != nil, "may only be set when the type is 'Queue'")
 	} else if f, queuing := f.At("queuing"), response.Queuing; f.Require(queuing != nil) {
-		check.AtLeast(f.At("queueLengthLimit"), &queuing.QueueLengthLimit, 1)
-		check.Between(f.At("queues"), &queuing.Queues, 1, 10_000_000)
+		f.At("queueLengthLimit").AtLeast(&queuing.QueueLengthLimit, 1)
+		f.At("queues").Between(&queuing.Queues, 1, 10_000_000)
 		if _, err := shufflesharding.NewDealer(int(queuing.Queues), int(queuing.HandSize)); err != nil {
 			f.At("handSize").Invalid(queuing.HandSize, err.Error())
 		}

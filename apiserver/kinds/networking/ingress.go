@@ -57,16 +57,16 @@ func validateIngress(f check.Field, ingress *networkingv1.Ingress) {
 	if spec.IngressClassName != nil {
 		f.At("ingressClassName").Is(*spec.IngressClassName, check.Subdomain)
 	}
-	check.IfSet(f.At("defaultBackend"), spec.DefaultBackend, validateBackend)
-	check.Each(f.At("tls"), spec.TLS, func(f check.Field, tls *networkingv1.IngressTLS) {
+	f.At("defaultBackend").IfSet(spec.DefaultBackend, validateBackend)
+	f.At("tls").Each(spec.TLS, func(f check.Field, tls *networkingv1.IngressTLS) {
 		f.At("hosts").All(tls.Hosts, hostName)
 		f.At("secretName").Optional(tls.SecretName, check.Subdomain)
 	})
-	check.Each(f.At("rules"), spec.Rules, func(f check.Field, rule *networkingv1.IngressRule) {
+	f.At("rules").Each(spec.Rules, func(f check.Field, rule *networkingv1.IngressRule) {
 		f.At("host").Optional(rule.Host, hostName)
 		if rule.HTTP != nil {
 			f.At("http", "paths").Require(len(rule.HTTP.Paths) > 0)
-			check.Each(f.At("http", "paths"), rule.HTTP.Paths, validatePath)
+			f.At("http", "paths").Each(rule.HTTP.Paths, validatePath)
 		}
 	})
 }
@@ -75,7 +75,7 @@ func validatePath(f check.Field, p *networkingv1.HTTPIngressPath) {
 	if !f.At("pathType").Require(p.PathType != nil) {
 		return
 	}
-	check.Enum(f.At("pathType"), *p.PathType, networkingv1.PathTypeExact, networkingv1.PathTypePrefix, networkingv1.PathTypeImplementationSpecific)
+	f.At("pathType").Enum(*p.PathType, networkingv1.PathTypeExact, networkingv1.PathTypePrefix, networkingv1.PathTypeImplementationSpecific)
 	free := *p.PathType == networkingv1.PathTypeImplementationSpecific
 	f.At("path").Want(strings.HasPrefix(p.Path, "/") || (free && p.Path == ""), p.Path, "must be an absolute path")
 	ambiguous := slices.ContainsFunc([]string{"//", "/./", "/../", "%2f"}, func(part string) bool {
@@ -97,7 +97,7 @@ func validateBackend(f check.Field, backend *networkingv1.IngressBackend) {
 		f.Require(service.Port.Name != "" || service.Port.Number != 0)
 		f.Want(service.Port.Name == "" || service.Port.Number == 0, "", "cannot set both port name & port number")
 		f.At("service", "port", "name").Optional(service.Port.Name, validation.IsValidPortName)
-		check.Between(f.At("service", "port", "number"), &service.Port.Number, 0, 65535)
+		f.At("service", "port", "number").Between(&service.Port.Number, 0, 65535)
 	}
 }
 
@@ -112,11 +112,11 @@ var ingressClassKind = registry.Kind[*networkingv1.IngressClass]{
 	},
 	Validate: func(f check.Field, class *networkingv1.IngressClass) {
 		f.Add(validation.IsDomainPrefixedPath(f.At("spec", "controller").Path(), class.Spec.Controller)...)
-		check.IfSet(f.At("spec", "parameters"), class.Spec.Parameters, func(f check.Field, ref *networkingv1.IngressClassParametersReference) {
+		f.At("spec", "parameters").IfSet(class.Spec.Parameters, func(f check.Field, ref *networkingv1.IngressClassParametersReference) {
 			f.At("apiGroup").Group(ref.APIGroup)
 			f.At("kind").Required(ref.Kind, check.PathSegment)
 			f.At("name").Required(ref.Name, check.PathSegment)
-			check.Enum(f.At("scope"), *ref.Scope, networkingv1.IngressClassParametersReferenceScopeCluster, networkingv1.IngressClassParametersReferenceScopeNamespace)
+			f.At("scope").Enum(*ref.Scope, networkingv1.IngressClassParametersReferenceScopeCluster, networkingv1.IngressClassParametersReferenceScopeNamespace)
 			if *ref.Scope == networkingv1.IngressClassParametersReferenceScopeNamespace {
 				f.At("namespace").Required(ptr.Deref(ref.Namespace, ""), check.DNSLabel)
 			} else {

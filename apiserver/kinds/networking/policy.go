@@ -34,17 +34,17 @@ var policyKind = registry.Kind[*networkingv1.NetworkPolicy]{
 	Validate: func(f check.Field, policy *networkingv1.NetworkPolicy) {
 		f, spec := f.At("spec"), &policy.Spec
 		f.At("podSelector").Selector(&spec.PodSelector)
-		check.Each(f.At("ingress"), spec.Ingress, func(f check.Field, rule *networkingv1.NetworkPolicyIngressRule) {
-			check.Each(f.At("ports"), rule.Ports, validatePort)
-			check.Each(f.At("from"), rule.From, validatePeer)
+		f.At("ingress").Each(spec.Ingress, func(f check.Field, rule *networkingv1.NetworkPolicyIngressRule) {
+			f.At("ports").Each(rule.Ports, validatePort)
+			f.At("from").Each(rule.From, validatePeer)
 		})
-		check.Each(f.At("egress"), spec.Egress, func(f check.Field, rule *networkingv1.NetworkPolicyEgressRule) {
-			check.Each(f.At("ports"), rule.Ports, validatePort)
-			check.Each(f.At("to"), rule.To, validatePeer)
+		f.At("egress").Each(spec.Egress, func(f check.Field, rule *networkingv1.NetworkPolicyEgressRule) {
+			f.At("ports").Each(rule.Ports, validatePort)
+			f.At("to").Each(rule.To, validatePeer)
 		})
 		f.At("policyTypes").MaxItems(len(spec.PolicyTypes), 2)
-		check.Each(f.At("policyTypes"), spec.PolicyTypes, func(f check.Field, kind *networkingv1.PolicyType) {
-			check.Enum(f, *kind, networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress)
+		f.At("policyTypes").Each(spec.PolicyTypes, func(f check.Field, kind *networkingv1.PolicyType) {
+			f.Enum(*kind, networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress)
 		})
 	},
 	Row: func(policy *networkingv1.NetworkPolicy) table.Row {
@@ -64,7 +64,7 @@ func validatePort(f check.Field, port *networkingv1.NetworkPolicyPort) {
 		f.At("port").PortOrName(*port.Port)
 	}
 	if port.EndPort != nil && f.At("endPort").Want(port.Port != nil && port.Port.Type == intstr.Int, *port.EndPort, "may only be specified when `port` is a number") {
-		check.Between(f.At("endPort"), port.EndPort, port.Port.IntVal, 65535)
+		f.At("endPort").Between(port.EndPort, port.Port.IntVal, 65535)
 	}
 }
 
@@ -78,7 +78,7 @@ func validatePeer(f check.Field, peer *networkingv1.NetworkPolicyPeer) {
 	}
 	f.Forbid(members > 1, "may not specify both ipBlock and another peer")
 	block := f.At("ipBlock", "cidr").CIDR(peer.IPBlock.CIDR)
-	check.Each(f.At("ipBlock", "except"), peer.IPBlock.Except, func(f check.Field, text *string) {
+	f.At("ipBlock", "except").Each(peer.IPBlock.Except, func(f check.Field, text *string) {
 		hole := f.CIDR(*text)
 		f.Want(!block.IsValid() || !hole.IsValid() || (block.Contains(hole.Addr()) && hole.Bits() > block.Bits()), *text, "must be a strict subset of `cidr`")
 	})

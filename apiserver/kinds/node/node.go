@@ -27,8 +27,8 @@ var runtimeClassKind = registry.Kind[*nodev1.RuntimeClass]{
 		}
 		if class.Scheduling != nil {
 			f.At("scheduling", "nodeSelector").Labels(class.Scheduling.NodeSelector)
-			check.Distinct(f.At("scheduling", "tolerations"), class.Scheduling.Tolerations)
-			check.Each(f.At("scheduling", "tolerations"), class.Scheduling.Tolerations, podspec.ValidateToleration)
+			f.At("scheduling", "tolerations").Distinct(class.Scheduling.Tolerations)
+			f.At("scheduling", "tolerations").Each(class.Scheduling.Tolerations, podspec.ValidateToleration)
 		}
 	},
 	ValidateUpdate: func(f check.Field, class, old *nodev1.RuntimeClass) {

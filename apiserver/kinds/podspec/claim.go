@@ -29,7 +29,7 @@ func ValidateClaim(f check.Field, spec *corev1.PersistentVolumeClaimSpec) {
 	if spec.VolumeAttributesClassName != nil {
 		f.At("volumeAttributesClassName").Optional(*spec.VolumeAttributesClassName, check.Subdomain)
 	}
-	check.OptionalEnum(f.At("volumeMode"), spec.VolumeMode, corev1.PersistentVolumeFilesystem, corev1.PersistentVolumeBlock)
+	f.At("volumeMode").OptionalEnum(spec.VolumeMode, corev1.PersistentVolumeFilesystem, corev1.PersistentVolumeBlock)
 	if source := spec.DataSource; source != nil {
 		validateDataSource(f.At("dataSource"), source.APIGroup, source.Kind, source.Name)
 	}
@@ -50,7 +50,7 @@ func validateDataSource(f check.Field, group *string, kind, name string) {
 func ValidateAccessModes(f check.Field, modes []corev1.PersistentVolumeAccessMode) {
 	f.Require(len(modes) > 0)
 	for _, mode := range modes {
-		check.Enum(f, mode, corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOncePod)
+		f.Enum(mode, corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOncePod)
 	}
 	other := func(mode corev1.PersistentVolumeAccessMode) bool { return mode != corev1.ReadWriteOncePod }
 	f.Forbid(slices.Contains(modes, corev1.ReadWriteOncePod) && slices.ContainsFunc(modes, other), "may not use ReadWriteOncePod with other access modes")

@@ -26,14 +26,14 @@ func validateContainers(f check.Field, spec *corev1.PodSpec) {
 	}
 	f.At("containers").Require(len(spec.Containers) > 0)
 	hostPorts := sets.New[string]()
-	check.Each(f.At("containers"), spec.Containers, func(f check.Field, c *corev1.Container) {
+	f.At("containers").Each(spec.Containers, func(f check.Field, c *corev1.Container) {
 		rules.common(f, c)
 		rules.handlers(f, c)
 		rules.hostPorts(f.At("ports"), c.Ports, hostPorts)
 	})
-	check.Each(f.At("initContainers"), spec.InitContainers, rules.initContainer)
+	f.At("initContainers").Each(spec.InitContainers, rules.initContainer)
 	targets := rules.names.Clone()
-	check.Each(f.At("ephemeralContainers"), spec.EphemeralContainers, func(f check.Field, c *corev1.EphemeralContainer) {
+	f.At("ephemeralContainers").Each(spec.EphemeralContainers, func(f check.Field, c *corev1.EphemeralContainer) {
 		rules.ephemeralContainer(f, (*corev1.Container)(&c.EphemeralContainerCommon))
 		if c.TargetContainerName != "" && !targets.Has(c.TargetContainerName) {
 			f.At("targetContainerName").NotFound(c.TargetContainerName)
@@ -60,7 +60,7 @@ func (r containerRules) ephemeralContainer(f check.Field, c *corev1.Container) {
 	f.At("resources").Forbid(len(c.Resources.Limits)+len(c.Resources.Requests) > 0, detail)
 	f.At("resizePolicy").Forbid(len(c.ResizePolicy) > 0, detail)
 	f.At("restartPolicy").Forbid(c.RestartPolicy != nil, detail)
-	check.Each(f.At("volumeMounts"), c.VolumeMounts, func(f check.Field, mount *corev1.VolumeMount) {
+	f.At("volumeMounts").Each(c.VolumeMounts, func(f check.Field, mount *corev1.VolumeMount) {
 		f.At("subPath").Forbid(mount.SubPath != "", detail)
 		f.At("subPathExpr").Forbid(mount.SubPathExpr != "", detail)
 	})
@@ -68,13 +68,13 @@ func (r containerRules) ephemeralContainer(f check.Field, c *corev1.Container) {
 
 func (r containerRules) common(f check.Field, c *corev1.Container) {
 	f.At("name").Required(c.Name, check.DNSLabel)
-	check.Unique(f.At("name"), r.names, c.Name)
+	f.At("name").Unique(r.names, c.Name)
 	f.At("image").Require(c.Image != "")
-	check.RequiredEnum(f.At("imagePullPolicy"), c.ImagePullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
-	check.RequiredEnum(f.At("terminationMessagePolicy"), c.TerminationMessagePolicy, corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)
+	f.At("imagePullPolicy").RequiredEnum(c.ImagePullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
+	f.At("terminationMessagePolicy").RequiredEnum(c.TerminationMessagePolicy, corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)
 	validatePorts(f.At("ports"), c.Ports)
-	check.Each(f.At("env"), c.Env, validateEnv)
-	check.Each(f.At("envFrom"), c.EnvFrom, validateEnvFrom)
+	f.At("env").Each(c.Env, validateEnv)
+	f.At("envFrom").Each(c.EnvFrom, validateEnvFrom)
 	for i := range c.EnvFrom {
 		f.At("envFrom").Want(len(check.Members(&c.EnvFrom[i])) == 1, "", "each must specify exactly one of `configMapRef` and `secretRef`")
 	}
@@ -82,28 +82,28 @@ func (r containerRules) common(f check.Field, c *corev1.Container) {
 	r.restarts(f, c)
 	ValidateResources(f.At("resources"), &c.Resources)
 	f.At("hostCgroupNamespace").Forbid(c.HostCgroupNamespace != nil, "choosing a container's cgroup namespace is not supported")
-	check.IfSet(f.At("securityContext"), c.SecurityContext, validateContainerSecurity)
+	f.At("securityContext").IfSet(c.SecurityContext, validateContainerSecurity)
 }
 
 func (r containerRules) restarts(f check.Field, c *corev1.Container) {
-	check.OptionalEnum(f.At("restartPolicy"), c.RestartPolicy, corev1.ContainerRestartPolicyAlways, corev1.ContainerRestartPolicyOnFailure, corev1.ContainerRestartPolicyNever)
+	f.At("restartPolicy").OptionalEnum(c.RestartPolicy, corev1.ContainerRestartPolicyAlways, corev1.ContainerRestartPolicyOnFailure, corev1.ContainerRestartPolicyNever)
 	if len(c.RestartPolicyRules) > 0 {
 		f.At("restartPolicy").Require(c.RestartPolicy != nil)
 	}
 	f.At("restartPolicyRules").MaxItems(len(c.RestartPolicyRules), 20)
-	check.Each(f.At("restartPolicyRules"), c.RestartPolicyRules, func(f check.Field, rule *corev1.ContainerRestartRule) {
-		check.Enum(f.At("action"), rule.Action, corev1.ContainerRestartRuleActionRestart, corev1.ContainerRestartRuleActionRestartAllContainers)
+	f.At("restartPolicyRules").Each(c.RestartPolicyRules, func(f check.Field, rule *corev1.ContainerRestartRule) {
+		f.At("action").Enum(rule.Action, corev1.ContainerRestartRuleActionRestart, corev1.ContainerRestartRuleActionRestartAllContainers)
 		if f = f.At("exitCodes"); f.Require(rule.ExitCodes != nil) {
-			check.Enum(f.At("operator"), rule.ExitCodes.Operator, corev1.ContainerRestartRuleOnExitCodesOpIn, corev1.ContainerRestartRuleOnExitCodesOpNotIn)
+			f.At("operator").Enum(rule.ExitCodes.Operator, corev1.ContainerRestartRuleOnExitCodesOpIn, corev1.ContainerRestartRuleOnExitCodesOpNotIn)
 			f.At("values").MaxItems(len(rule.ExitCodes.Values), 255)
 		}
 	})
 	resized := sets.New[corev1.ResourceName]()
 	for i, policy := range c.ResizePolicy {
 		f := f.At("resizePolicy")
-		check.Unique(f.Index(i), resized, policy.ResourceName)
-		check.RequiredEnum(f, policy.ResourceName, corev1.ResourceCPU, corev1.ResourceMemory)
-		check.RequiredEnum(f, policy.RestartPolicy, corev1.NotRequired, corev1.RestartContainer)
+		f.Index(i).Unique(resized, policy.ResourceName)
+		f.RequiredEnum(policy.ResourceName, corev1.ResourceCPU, corev1.ResourceMemory)
+		f.RequiredEnum(policy.RestartPolicy, corev1.NotRequired, corev1.RestartContainer)
 		f.Want(r.spec.RestartPolicy != corev1.RestartPolicyNever || policy.RestartPolicy == corev1.NotRequired,
 			policy.RestartPolicy, "must be 'NotRequired' when `restartPolicy` is 'Never'")
 	}
@@ -111,15 +111,15 @@ func (r containerRules) restarts(f check.Field, c *corev1.Container) {
 
 // ValidateProtocol checks the protocol of a port.
 func ValidateProtocol(f check.Field, protocol corev1.Protocol) {
-	check.RequiredEnum(f, protocol, corev1.ProtocolTCP, corev1.ProtocolUDP, corev1.ProtocolSCTP)
+	f.RequiredEnum(protocol, corev1.ProtocolTCP, corev1.ProtocolUDP, corev1.ProtocolSCTP)
 }
 
 func validatePorts(f check.Field, ports []corev1.ContainerPort) {
 	names := sets.New[string]()
-	check.Each(f, ports, func(f check.Field, port *corev1.ContainerPort) {
+	f.Each(ports, func(f check.Field, port *corev1.ContainerPort) {
 		if port.Name != "" {
 			f.At("name").Is(port.Name, validation.IsValidPortName)
-			check.Unique(f.At("name"), names, port.Name)
+			f.At("name").Unique(names, port.Name)
 		}
 		if f.At("containerPort").Require(port.ContainerPort != 0) {
 			f.At("containerPort").Port(port.ContainerPort)
@@ -132,12 +132,12 @@ func validatePorts(f check.Field, ports []corev1.ContainerPort) {
 }
 
 func (r containerRules) hostPorts(f check.Field, ports []corev1.ContainerPort, taken sets.Set[string]) {
-	check.Each(f, ports, func(f check.Field, port *corev1.ContainerPort) {
+	f.Each(ports, func(f check.Field, port *corev1.ContainerPort) {
 		if port.HostPort == 0 {
 			return
 		}
 		f = f.At("hostPort")
-		check.Unique(f, taken, fmt.Sprintf("%s/%s/%d", port.Protocol, port.HostIP, port.HostPort))
+		f.Unique(taken, fmt.Sprintf("%s/%s/%d", port.Protocol, port.HostIP, port.HostPort))
 		f.Want(!r.spec.HostNetwork || port.HostPort == port.ContainerPort, port.HostPort, "must match `containerPort` when `hostNetwork` is true")
 	})
 }
@@ -153,7 +153,7 @@ func (r containerRules) mounts(container check.Field, c *corev1.Container) {
 		f.At(pathField).Want(!paths.Has(path), path, "must be unique")
 		paths.Insert(path)
 	}
-	check.Each(container.At("volumeMounts"), c.VolumeMounts, func(f check.Field, mount *corev1.VolumeMount) {
+	container.At("volumeMounts").Each(c.VolumeMounts, func(f check.Field, mount *corev1.VolumeMount) {
 		target(f, mount.Name, "mountPath", mount.MountPath)
 		f.At("subPathExpr").Want(mount.SubPath == "" || mount.SubPathExpr == "", mount.SubPathExpr, "subPathExpr and subPath are mutually exclusive")
 
@@ -165,15 +165,15 @@ func (r containerRules) mounts(container check.Field, c *corev1.Container) {
 		if mount.MountPropagation != nil {
 			propagation = *mount.MountPropagation
 		}
-		check.Enum(f.At("mountPropagation"), propagation, corev1.MountPropagationNone, corev1.MountPropagationHostToContainer, corev1.MountPropagationBidirectional)
+		f.At("mountPropagation").Enum(propagation, corev1.MountPropagationNone, corev1.MountPropagationHostToContainer, corev1.MountPropagationBidirectional)
 		f.At("mountPropagation").Forbid(propagation == corev1.MountPropagationBidirectional && !privileged,
 			"Bidirectional mount propagation is available only to privileged containers")
 		if mode := mount.RecursiveReadOnly; mode != nil && *mode != corev1.RecursiveReadOnlyDisabled {
-			check.Enum(f.At("recursiveReadOnly"), *mode, corev1.RecursiveReadOnlyDisabled, corev1.RecursiveReadOnlyIfPossible, corev1.RecursiveReadOnlyEnabled)
+			f.At("recursiveReadOnly").Enum(*mode, corev1.RecursiveReadOnlyDisabled, corev1.RecursiveReadOnlyIfPossible, corev1.RecursiveReadOnlyEnabled)
 			f.At("recursiveReadOnly").Forbid(!mount.ReadOnly || propagation != corev1.MountPropagationNone, "needs readOnly, and no mount propagation")
 		}
 	})
-	check.Each(container.At("volumeDevices"), c.VolumeDevices, func(f check.Field, device *corev1.VolumeDevice) {
+	container.At("volumeDevices").Each(c.VolumeDevices, func(f check.Field, device *corev1.VolumeDevice) {
 		target(f, device.Name, "devicePath", device.DevicePath)
 		f.At("devicePath").Is(device.DevicePath, check.NoBacksteps)
 		if volume := r.volumes[device.Name]; volume != nil {
@@ -188,6 +188,6 @@ func ValidateImages(f check.Field, spec *corev1.PodSpec) {
 	trimmed := func(f check.Field, c *corev1.Container) {
 		f.At("image").Want(c.Image == strings.TrimSpace(c.Image), c.Image, "must not have leading or trailing whitespace")
 	}
-	check.Each(f.At("containers"), spec.Containers, trimmed)
-	check.Each(f.At("initContainers"), spec.InitContainers, trimmed)
+	f.At("containers").Each(spec.Containers, trimmed)
+	f.At("initContainers").Each(spec.InitContainers, trimmed)
 }

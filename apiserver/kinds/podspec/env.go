@@ -35,7 +35,7 @@ func validateEnv(f check.Field, env *corev1.EnvVar) {
 	if from.FieldRef != nil {
 		validateFieldRef(f.At("fieldRef"), from.FieldRef, envFields)
 	}
-	check.IfSet(f.At("resourceFieldRef"), from.ResourceFieldRef, validateResourceRef)
+	f.At("resourceFieldRef").IfSet(from.ResourceFieldRef, validateResourceRef)
 	if ref := from.ConfigMapKeyRef; ref != nil {
 		validateKeyRef(f.At("configMapKeyRef"), ref.Name, ref.Key)
 	}
@@ -78,7 +78,7 @@ func validateFieldRef(f check.Field, ref *corev1.ObjectFieldSelector, allowed []
 	case entry != nil:
 		f.Is(entry[2], check.LabelKey)
 	default:
-		check.Enum(f.At("fieldPath"), ref.FieldPath, allowed...)
+		f.At("fieldPath").Enum(ref.FieldPath, allowed...)
 	}
 }
 
@@ -88,7 +88,7 @@ func validateResourceRef(f check.Field, ref *corev1.ResourceFieldSelector) {
 	}
 	side, name, _ := strings.Cut(ref.Resource, ".")
 	if hugePages := (side == "limits" || side == "requests") && strings.HasPrefix(name, corev1.ResourceHugePagesPrefix); !hugePages {
-		check.Enum(f.At("resource"), ref.Resource,
+		f.At("resource").Enum(ref.Resource,
 			"limits.cpu", "limits.memory", "limits.ephemeral-storage", "requests.cpu", "requests.memory", "requests.ephemeral-storage")
 	}
 	divisors := []string{"1", "1k", "1M", "1G", "1T", "1P", "1E", "1Ki", "1Mi", "1Gi", "1Ti", "1Pi", "1Ei"}

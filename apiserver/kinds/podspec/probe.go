@@ -20,35 +20,35 @@ func (r containerRules) handlers(f check.Field, c *corev1.Container) {
 		validateProbe(f, probe)
 		f.At("successThreshold").Want(probe.SuccessThreshold == 1, probe.SuccessThreshold, "must be 1")
 	}
-	check.IfSet(f.At("livenessProbe"), c.LivenessProbe, fatal)
-	check.IfSet(f.At("startupProbe"), c.StartupProbe, fatal)
-	check.IfSet(f.At("readinessProbe"), c.ReadinessProbe, func(f check.Field, probe *corev1.Probe) {
+	f.At("livenessProbe").IfSet(c.LivenessProbe, fatal)
+	f.At("startupProbe").IfSet(c.StartupProbe, fatal)
+	f.At("readinessProbe").IfSet(c.ReadinessProbe, func(f check.Field, probe *corev1.Probe) {
 		validateProbe(f, probe)
 		grace := probe.TerminationGracePeriodSeconds
 		f.At("terminationGracePeriodSeconds").Want(grace == nil, grace, "must not be set for readinessProbes")
 	})
 	if c.Lifecycle != nil {
-		check.IfSet(f.At("lifecycle", "postStart"), c.Lifecycle.PostStart, r.hook)
-		check.IfSet(f.At("lifecycle", "preStop"), c.Lifecycle.PreStop, r.hook)
+		f.At("lifecycle", "postStart").IfSet(c.Lifecycle.PostStart, r.hook)
+		f.At("lifecycle", "preStop").IfSet(c.Lifecycle.PreStop, r.hook)
 	}
 }
 
 func validateProbe(f check.Field, probe *corev1.Probe) {
-	check.OneMember(f, &probe.ProbeHandler, "handler type")
+	f.OneMember(&probe.ProbeHandler, "handler type")
 	validateActions(f, probe.Exec, probe.HTTPGet, probe.TCPSocket)
 	if probe.GRPC != nil {
 		f.At("grpc", "port").Port(probe.GRPC.Port)
 	}
-	check.AtLeast(f.At("initialDelaySeconds"), &probe.InitialDelaySeconds, 0)
-	check.AtLeast(f.At("timeoutSeconds"), &probe.TimeoutSeconds, 0)
-	check.AtLeast(f.At("periodSeconds"), &probe.PeriodSeconds, 0)
-	check.AtLeast(f.At("successThreshold"), &probe.SuccessThreshold, 0)
-	check.AtLeast(f.At("failureThreshold"), &probe.FailureThreshold, 0)
-	check.AtLeast(f.At("terminationGracePeriodSeconds"), probe.TerminationGracePeriodSeconds, 1)
+	f.At("initialDelaySeconds").AtLeast(&probe.InitialDelaySeconds, 0)
+	f.At("timeoutSeconds").AtLeast(&probe.TimeoutSeconds, 0)
+	f.At("periodSeconds").AtLeast(&probe.PeriodSeconds, 0)
+	f.At("successThreshold").AtLeast(&probe.SuccessThreshold, 0)
+	f.At("failureThreshold").AtLeast(&probe.FailureThreshold, 0)
+	f.At("terminationGracePeriodSeconds").AtLeast(probe.TerminationGracePeriodSeconds, 1)
 }
 
 func (r containerRules) hook(f check.Field, hook *corev1.LifecycleHandler) {
-	check.OneMember(f, hook, "handler type")
+	f.OneMember(hook, "handler type")
 	validateActions(f, hook.Exec, hook.HTTPGet, hook.TCPSocket)
 	if grace := r.spec.TerminationGracePeriodSeconds; hook.Sleep != nil && grace != nil {
 		seconds := hook.Sleep.Seconds
@@ -62,7 +62,7 @@ func validateActions(f check.Field, exec *corev1.ExecAction, get *corev1.HTTPGet
 	}
 	if get != nil {
 		f.At("httpGet", "port").PortOrName(get.Port)
-		check.Enum(f.At("httpGet", "scheme"), get.Scheme, corev1.URISchemeHTTP, corev1.URISchemeHTTPS)
+		f.At("httpGet", "scheme").Enum(get.Scheme, corev1.URISchemeHTTP, corev1.URISchemeHTTPS)
 		for _, header := range get.HTTPHeaders {
 			f.At("httpGet", "httpHeaders").Is(header.Name, validation.IsHTTPHeaderName)
 		}

@@ -64,7 +64,7 @@ func validatePodResources(f check.Field, spec *corev1.PodSpec) {
 	for side, list := range map[string]corev1.ResourceList{"requests": spec.Resources.Requests, "limits": spec.Resources.Limits} {
 		for name := range list {
 			if !isHugePages(name) {
-				check.Enum(f.At(side).Key(string(name)), name, corev1.ResourceCPU, corev1.ResourceMemory)
+				f.At(side).Key(string(name)).Enum(name, corev1.ResourceCPU, corev1.ResourceMemory)
 			}
 		}
 	}

@@ -14,26 +14,26 @@ func validateScheduling(f check.Field, spec *corev1.PodSpec) {
 	f.At("nodeName").Optional(spec.NodeName, check.Subdomain)
 	f.At("nodeSelector").Labels(spec.NodeSelector)
 	f.At("priorityClassName").Optional(spec.PriorityClassName, check.Subdomain)
-	check.OptionalEnum(f.At("preemptionPolicy"), spec.PreemptionPolicy, corev1.PreemptLowerPriority, corev1.PreemptNever)
-	check.Each(f.At("tolerations"), spec.Tolerations, ValidateToleration)
+	f.At("preemptionPolicy").OptionalEnum(spec.PreemptionPolicy, corev1.PreemptLowerPriority, corev1.PreemptNever)
+	f.At("tolerations").Each(spec.Tolerations, ValidateToleration)
 	validateSpread(f.At("topologySpreadConstraints"), spec.TopologySpreadConstraints)
 	gates := sets.New[string]()
-	check.Each(f.At("schedulingGates"), spec.SchedulingGates, func(f check.Field, gate *corev1.PodSchedulingGate) {
+	f.At("schedulingGates").Each(spec.SchedulingGates, func(f check.Field, gate *corev1.PodSchedulingGate) {
 		f.Is(gate.Name, check.LabelKey)
-		check.Unique(f, gates, gate.Name)
+		f.Unique(gates, gate.Name)
 	})
 	if spec.Affinity == nil {
 		return
 	}
 	f = f.At("affinity")
-	check.IfSet(f.At("nodeAffinity"), spec.Affinity.NodeAffinity, validateNodeAffinity)
-	check.IfSet(f.At("podAffinity"), spec.Affinity.PodAffinity, validatePodAffinity)
-	check.IfSet(f.At("podAntiAffinity"), (*corev1.PodAffinity)(spec.Affinity.PodAntiAffinity), validatePodAffinity)
+	f.At("nodeAffinity").IfSet(spec.Affinity.NodeAffinity, validateNodeAffinity)
+	f.At("podAffinity").IfSet(spec.Affinity.PodAffinity, validatePodAffinity)
+	f.At("podAntiAffinity").IfSet((*corev1.PodAffinity)(spec.Affinity.PodAntiAffinity), validatePodAffinity)
 }
 
 // ValidateTaintEffect checks the effect of a taint or a toleration.
 func ValidateTaintEffect(f check.Field, effect corev1.TaintEffect) {
-	check.RequiredEnum(f, effect, corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute)
+	f.RequiredEnum(effect, corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute)
 }
 
 // ValidateToleration checks one toleration.
@@ -47,7 +47,7 @@ func ValidateToleration(f check.Field, t *corev1.Toleration) {
 	case corev1.TolerationOpExists:
 		operator.Want(t.Value == "", t.Value, "value must be empty when `operator` is 'Exists'")
 	default:
-		check.Enum(operator, t.Operator, corev1.TolerationOpEqual, corev1.TolerationOpExists)
+		operator.Enum(t.Operator, corev1.TolerationOpEqual, corev1.TolerationOpExists)
 	}
 	if t.Effect != "" {
 		ValidateTaintEffect(f.At("effect"), t.Effect)
@@ -61,9 +61,9 @@ const (
 )
 
 func validateNodeAffinity(f check.Field, affinity *corev1.NodeAffinity) {
-	check.IfSet(f.At(requiredTerms), affinity.RequiredDuringSchedulingIgnoredDuringExecution, ValidateNodeSelector)
-	check.Each(f.At(preferredTerms), affinity.PreferredDuringSchedulingIgnoredDuringExecution, func(f check.Field, term *corev1.PreferredSchedulingTerm) {
-		check.Between(f.At("weight"), &term.Weight, 1, 100)
+	f.At(requiredTerms).IfSet(affinity.RequiredDuringSchedulingIgnoredDuringExecution, ValidateNodeSelector)
+	f.At(preferredTerms).Each(affinity.PreferredDuringSchedulingIgnoredDuringExecution, func(f check.Field, term *corev1.PreferredSchedulingTerm) {
+		f.At("weight").Between(&term.Weight, 1, 100)
 		validateNodeTerm(f.At("preference"), &term.Preference)
 	})
 }
@@ -71,14 +71,14 @@ func validateNodeAffinity(f check.Field, affinity *corev1.NodeAffinity) {
 // ValidateNodeSelector checks the terms by which a pod or a volume chooses nodes.
 func ValidateNodeSelector(f check.Field, selector *corev1.NodeSelector) {
 	f.At("nodeSelectorTerms").Require(len(selector.NodeSelectorTerms) > 0)
-	check.Each(f.At("nodeSelectorTerms"), selector.NodeSelectorTerms, func(f check.Field, term *corev1.NodeSelectorTerm) {
+	f.At("nodeSelectorTerms").Each(selector.NodeSelectorTerms, func(f check.Field, term *corev1.NodeSelectorTerm) {
 		validateNodeTerm(f, term)
-		check.Each(f.At("matchExpressions"), term.MatchExpressions, func(f check.Field, r *corev1.NodeSelectorRequirement) { f.At("values").All(r.Values, check.LabelValue) })
+		f.At("matchExpressions").Each(term.MatchExpressions, func(f check.Field, r *corev1.NodeSelectorRequirement) { f.At("values").All(r.Values, check.LabelValue) })
 	})
 }
 
 func validateNodeTerm(f check.Field, term *corev1.NodeSelectorTerm) {
-	check.Each(f.At("matchExpressions"), term.MatchExpressions, func(f check.Field, r *corev1.NodeSelectorRequirement) {
+	f.At("matchExpressions").Each(term.MatchExpressions, func(f check.Field, r *corev1.NodeSelectorRequirement) {
 		f.At("key").Is(r.Key, check.LabelKey)
 		switch r.Operator {
 		case corev1.NodeSelectorOpIn, corev1.NodeSelectorOpNotIn:
@@ -91,7 +91,7 @@ func validateNodeTerm(f check.Field, term *corev1.NodeSelectorTerm) {
 			f.At("operator").Invalid(r.Operator, "not a valid selector operator")
 		}
 	})
-	check.Each(f.At("matchFields"), term.MatchFields, func(f check.Field, r *corev1.NodeSelectorRequirement) {
+	f.At("matchFields").Each(term.MatchFields, func(f check.Field, r *corev1.NodeSelectorRequirement) {
 		f.At("key").Want(r.Key == metav1.ObjectNameField, r.Key, "not a valid field selector key")
 		if f.At("operator").Want(r.Operator == corev1.NodeSelectorOpIn || r.Operator == corev1.NodeSelectorOpNotIn, r.Operator, "not a valid selector operator") {
 			f.At("values").Require(len(r.Values) == 1)
@@ -101,9 +101,9 @@ func validateNodeTerm(f check.Field, term *corev1.NodeSelectorTerm) {
 }
 
 func validatePodAffinity(f check.Field, affinity *corev1.PodAffinity) {
-	check.Each(f.At(requiredTerms), affinity.RequiredDuringSchedulingIgnoredDuringExecution, validatePodTerm)
-	check.Each(f.At(preferredTerms), affinity.PreferredDuringSchedulingIgnoredDuringExecution, func(f check.Field, term *corev1.WeightedPodAffinityTerm) {
-		check.Between(f.At("weight"), &term.Weight, 1, 100)
+	f.At(requiredTerms).Each(affinity.RequiredDuringSchedulingIgnoredDuringExecution, validatePodTerm)
+	f.At(preferredTerms).Each(affinity.PreferredDuringSchedulingIgnoredDuringExecution, func(f check.Field, term *corev1.WeightedPodAffinityTerm) {
+		f.At("weight").Between(&term.Weight, 1, 100)
 		validatePodTerm(f.At("podAffinityTerm"), &term.PodAffinityTerm)
 	})
 }
@@ -122,20 +122,20 @@ func validatePodTerm(f check.Field, term *corev1.PodAffinityTerm) {
 func validateLabelKeys(f check.Field, keys []string, selector *metav1.LabelSelector) {
 	f.Forbid(len(keys) > 0 && selector == nil, "must not be specified when labelSelector is not set")
 	f.All(keys, check.LabelKey)
-	check.Distinct(f, keys)
+	f.Distinct(keys)
 }
 
 func validateSpread(f check.Field, constraints []corev1.TopologySpreadConstraint) {
 	seen := sets.New[string]()
-	check.Each(f, constraints, func(f check.Field, c *corev1.TopologySpreadConstraint) {
-		check.AtLeast(f.At("maxSkew"), &c.MaxSkew, 1)
+	f.Each(constraints, func(f check.Field, c *corev1.TopologySpreadConstraint) {
+		f.At("maxSkew").AtLeast(&c.MaxSkew, 1)
 		f.At("topologyKey").Require(c.TopologyKey != "")
-		check.Enum(f.At("whenUnsatisfiable"), c.WhenUnsatisfiable, corev1.DoNotSchedule, corev1.ScheduleAnyway)
-		check.Unique(f.At("{topologyKey, whenUnsatisfiable}"), seen, fmt.Sprintf("{%s, %s}", c.TopologyKey, c.WhenUnsatisfiable))
-		check.AtLeast(f.At("minDomains"), c.MinDomains, 1)
+		f.At("whenUnsatisfiable").Enum(c.WhenUnsatisfiable, corev1.DoNotSchedule, corev1.ScheduleAnyway)
+		f.At("{topologyKey, whenUnsatisfiable}").Unique(seen, fmt.Sprintf("{%s, %s}", c.TopologyKey, c.WhenUnsatisfiable))
+		f.At("minDomains").AtLeast(c.MinDomains, 1)
 		f.At("minDomains").Want(c.MinDomains == nil || c.WhenUnsatisfiable == corev1.DoNotSchedule, c.MinDomains, "can only be used with whenUnsatisfiable=DoNotSchedule")
-		check.OptionalEnum(f.At("nodeAffinityPolicy"), c.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
-		check.OptionalEnum(f.At("nodeTaintsPolicy"), c.NodeTaintsPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
+		f.At("nodeAffinityPolicy").OptionalEnum(c.NodeAffinityPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
+		f.At("nodeTaintsPolicy").OptionalEnum(c.NodeTaintsPolicy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 		f.At("labelSelector").Selector(c.LabelSelector)
 		validateLabelKeys(f.At("matchLabelKeys"), c.MatchLabelKeys, c.LabelSelector)
 	})

@@ -26,32 +26,32 @@ func Validate(f check.Field, spec *corev1.PodSpec) {
 	validateContainers(f, spec)
 	validateScheduling(f, spec)
 	validateDNS(f, spec)
-	check.IfSet(f.At("securityContext"), spec.SecurityContext, validatePodSecurity)
-	check.IfSet(f.At("resources"), spec.Resources, func(f check.Field, _ *corev1.ResourceRequirements) { validatePodResources(f, spec) })
+	f.At("securityContext").IfSet(spec.SecurityContext, validatePodSecurity)
+	f.At("resources").IfSet(spec.Resources, func(f check.Field, _ *corev1.ResourceRequirements) { validatePodResources(f, spec) })
 	ValidateResourceList(f.At("overhead"), spec.Overhead, ContainerResourceName)
 
-	check.RequiredEnum(f.At("restartPolicy"), spec.RestartPolicy, corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
-	check.Between(f.At("activeDeadlineSeconds"), spec.ActiveDeadlineSeconds, 1, 1<<31-1)
+	f.At("restartPolicy").RequiredEnum(spec.RestartPolicy, corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
+	f.At("activeDeadlineSeconds").Between(spec.ActiveDeadlineSeconds, 1, 1<<31-1)
 	f.At("serviceAccountName").Optional(spec.ServiceAccountName, check.Subdomain)
 	if spec.RuntimeClassName != nil {
 		f.At("runtimeClassName").Is(*spec.RuntimeClassName, check.Subdomain)
 	}
 	if spec.OS != nil {
 		f.At("os", "name").Require(spec.OS.Name != "")
-		check.Enum(f.At("os"), spec.OS.Name, corev1.Linux, corev1.Windows)
+		f.At("os").Enum(spec.OS.Name, corev1.Linux, corev1.Windows)
 	}
-	check.Each(f.At("readinessGates"), spec.ReadinessGates, func(f check.Field, gate *corev1.PodReadinessGate) {
+	f.At("readinessGates").Each(spec.ReadinessGates, func(f check.Field, gate *corev1.PodReadinessGate) {
 		f.At("conditionType").Is(string(gate.ConditionType), check.LabelKey)
 	})
 	claims := sets.New[string]()
-	check.Each(f.At("resourceClaims"), spec.ResourceClaims, func(f check.Field, claim *corev1.PodResourceClaim) {
+	f.At("resourceClaims").Each(spec.ResourceClaims, func(f check.Field, claim *corev1.PodResourceClaim) {
 		f.At("name").Required(claim.Name, check.DNSLabel)
-		check.Unique(f.At("name"), claims, claim.Name)
+		f.At("name").Unique(claims, claim.Name)
 		f.Want(len(check.Members(claim)) == 1, claim, "must specify exactly one of `resourceClaimName` and `resourceClaimTemplateName`")
 	})
 
 	if network := spec.PodNetwork; network != nil {
-		check.RequiredEnum(f.At("podNetwork"), *network, corev1.PodNetworkDefault, corev1.PodNetworkIsolated)
+		f.At("podNetwork").RequiredEnum(*network, corev1.PodNetworkDefault, corev1.PodNetworkIsolated)
 		f.At("podNetwork").Forbid(*network == corev1.PodNetworkIsolated, "isolated pods are not supported: use a NetworkPolicy")
 		f.At("podNetwork").Forbid(spec.HostNetwork, "when `hostNetwork` is true")
 	}
@@ -75,11 +75,11 @@ func validateDNS(f check.Field, spec *corev1.PodSpec) {
 		f.At("hostnameOverride").Is(*name, check.Subdomain)
 		f.At("hostnameOverride").MaxBytes(len(*name), 64)
 	}
-	check.Each(f.At("hostAliases"), spec.HostAliases, func(f check.Field, alias *corev1.HostAlias) {
+	f.At("hostAliases").Each(spec.HostAliases, func(f check.Field, alias *corev1.HostAlias) {
 		f.At("ip").IP(alias.IP)
 		f.At("hostnames").All(alias.Hostnames, check.Subdomain)
 	})
-	check.RequiredEnum(f.At("dnsPolicy"), spec.DNSPolicy, corev1.DNSClusterFirst, corev1.DNSClusterFirstWithHostNet, corev1.DNSDefault, corev1.DNSNone)
+	f.At("dnsPolicy").RequiredEnum(spec.DNSPolicy, corev1.DNSClusterFirst, corev1.DNSClusterFirstWithHostNet, corev1.DNSDefault, corev1.DNSNone)
 
 	f = f.At("dnsConfig")
 	config := spec.DNSConfig
@@ -93,15 +93,15 @@ func validateDNS(f check.Field, spec *corev1.PodSpec) {
 		f.At("nameservers").Missing("must provide at least one DNS nameserver when `dnsPolicy` is None")
 	}
 	f.At("nameservers").Want(len(config.Nameservers) <= maxNameservers, config.Nameservers, "must not have more than 3 nameservers")
-	check.Each(f.At("nameservers"), config.Nameservers, func(f check.Field, server *string) { f.IP(*server) })
+	f.At("nameservers").Each(config.Nameservers, func(f check.Field, server *string) { f.IP(*server) })
 	f.At("searches").Want(len(config.Searches) <= maxSearches && len(strings.Join(config.Searches, " ")) <= maxSearchBytes,
 		config.Searches, "must not have more than 32 search paths or 2048 characters")
-	check.Each(f.At("searches"), config.Searches, func(f check.Field, search *string) {
+	f.At("searches").Each(config.Searches, func(f check.Field, search *string) {
 		if *search != "." {
 			f.Is(strings.TrimSuffix(*search, "."), validation.IsDNS1123SubdomainWithUnderscore)
 		}
 	})
-	check.Each(f.At("options"), config.Options, func(f check.Field, option *corev1.PodDNSConfigOption) { f.Require(option.Name != "") })
+	f.At("options").Each(config.Options, func(f check.Field, option *corev1.PodDNSConfigOption) { f.Require(option.Name != "") })
 }
 
 var sysctlName = regexp.MustCompile(`^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$`)
@@ -110,16 +110,16 @@ func validatePodSecurity(f check.Field, security *corev1.PodSecurityContext) {
 	validateID(f.At("runAsUser"), security.RunAsUser)
 	validateID(f.At("runAsGroup"), security.RunAsGroup)
 	validateID(f.At("fsGroup"), security.FSGroup)
-	check.Each(f.At("supplementalGroups"), security.SupplementalGroups, validateID)
-	check.OptionalEnum(f.At("fsGroupChangePolicy"), security.FSGroupChangePolicy, corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
-	check.OptionalEnum(f.At("supplementalGroupsPolicy"), security.SupplementalGroupsPolicy, corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
-	check.OptionalEnum(f.At("seLinuxChangePolicy"), security.SELinuxChangePolicy, corev1.SELinuxChangePolicyRecursive, corev1.SELinuxChangePolicyMountOption)
+	f.At("supplementalGroups").Each(security.SupplementalGroups, validateID)
+	f.At("fsGroupChangePolicy").OptionalEnum(security.FSGroupChangePolicy, corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
+	f.At("supplementalGroupsPolicy").OptionalEnum(security.SupplementalGroupsPolicy, corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
+	f.At("seLinuxChangePolicy").OptionalEnum(security.SELinuxChangePolicy, corev1.SELinuxChangePolicyRecursive, corev1.SELinuxChangePolicyMountOption)
 	validateProfiles(f, security.SeccompProfile, security.AppArmorProfile)
 	names := sets.New[string]()
-	check.Each(f.At("sysctls"), security.Sysctls, func(f check.Field, sysctl *corev1.Sysctl) {
+	f.At("sysctls").Each(security.Sysctls, func(f check.Field, sysctl *corev1.Sysctl) {
 		if f = f.At("name"); f.Require(sysctl.Name != "") {
 			f.Want(len(sysctl.Name) <= 253 && sysctlName.MatchString(sysctl.Name), sysctl.Name, "must be the name of a kernel parameter, of at most 253 characters")
-			check.Unique(f, names, sysctl.Name)
+			f.Unique(names, sysctl.Name)
 		}
 	})
 }
@@ -127,7 +127,7 @@ func validatePodSecurity(f check.Field, security *corev1.PodSecurityContext) {
 func validateContainerSecurity(f check.Field, security *corev1.SecurityContext) {
 	validateID(f.At("runAsUser"), security.RunAsUser)
 	validateID(f.At("runAsGroup"), security.RunAsGroup)
-	check.OptionalEnum(f.At("procMount"), security.ProcMount, corev1.DefaultProcMount, corev1.UnmaskedProcMount)
+	f.At("procMount").OptionalEnum(security.ProcMount, corev1.DefaultProcMount, corev1.UnmaskedProcMount)
 	validateProfiles(f, security.SeccompProfile, security.AppArmorProfile)
 	f.At("cgroupOptions", "mountMode").Forbid(security.CgroupOptions != nil && security.CgroupOptions.MountMode != nil, "Docker decides how cgroups are mounted")
 	if escalate := security.AllowPrivilegeEscalation; escalate != nil && !*escalate {
@@ -137,7 +137,7 @@ func validateContainerSecurity(f check.Field, security *corev1.SecurityContext) 
 	}
 }
 
-func validateID(f check.Field, id *int64) { check.Between(f, id, 0, 1<<31-1) }
+func validateID(f check.Field, id *int64) { f.Between(id, 0, 1<<31-1) }
 
 func validateProfiles(f check.Field, seccomp *corev1.SeccompProfile, appArmor *corev1.AppArmorProfile) {
 	if seccomp != nil {
@@ -154,7 +154,7 @@ func validateProfiles(f check.Field, seccomp *corev1.SeccompProfile, appArmor *c
 }
 
 func validateProfile(f check.Field, kind string, localhost *string) {
-	check.RequiredEnum(f.At("type"), kind, "Localhost", "RuntimeDefault", "Unconfined")
+	f.At("type").RequiredEnum(kind, "Localhost", "RuntimeDefault", "Unconfined")
 	if kind == "Localhost" {
 		f.At("localhostProfile").Require(localhost != nil)
 	} else {

@@ -12,28 +12,28 @@ import (
 
 func validateVolumes(f check.Field, volumes []corev1.Volume) {
 	names := sets.New[string]()
-	check.Each(f, volumes, func(f check.Field, v *corev1.Volume) {
+	f.Each(volumes, func(f check.Field, v *corev1.Volume) {
 		f.At("name").Required(v.Name, check.DNSLabel)
-		check.Unique(f.At("name"), names, v.Name)
-		check.OneMember(f, &v.VolumeSource, "volume type")
+		f.At("name").Unique(names, v.Name)
+		f.OneMember(&v.VolumeSource, "volume type")
 		RequireVolumeFields(f, &v.VolumeSource)
 
-		check.IfSet(f.At("hostPath"), v.HostPath, ValidateHostPath)
-		check.IfSet(f.At("nfs"), v.NFS, ValidateNFS)
-		check.IfSet(f.At("projected"), v.Projected, validateProjected)
-		check.IfSet(f.At("ephemeral"), v.Ephemeral, validateEphemeral)
+		f.At("hostPath").IfSet(v.HostPath, ValidateHostPath)
+		f.At("nfs").IfSet(v.NFS, ValidateNFS)
+		f.At("projected").IfSet(v.Projected, validateProjected)
+		f.At("ephemeral").IfSet(v.Ephemeral, validateEphemeral)
 		if v.EmptyDir != nil && v.EmptyDir.SizeLimit != nil {
 			f.At("emptyDir", "sizeLimit").Forbid(v.EmptyDir.SizeLimit.Sign() < 0, "must not be negative")
 		}
 		if s := v.Secret; s != nil {
 			f.At("secret", "secretName").Require(s.SecretName != "")
 			validateMode(f.At("secret", "defaultMode"), s.DefaultMode)
-			check.Each(f.At("secret", "items"), s.Items, validateKeyToPath)
+			f.At("secret", "items").Each(s.Items, validateKeyToPath)
 		}
 		if c := v.ConfigMap; c != nil {
 			f.At("configMap", "name").Require(c.Name != "")
 			validateMode(f.At("configMap", "defaultMode"), c.DefaultMode)
-			check.Each(f.At("configMap", "items"), c.Items, validateKeyToPath)
+			f.At("configMap", "items").Each(c.Items, validateKeyToPath)
 		}
 		if d := v.DownwardAPI; d != nil {
 			validateMode(f.At("downwardAPI", "defaultMode"), d.DefaultMode)
@@ -43,7 +43,7 @@ func validateVolumes(f check.Field, volumes []corev1.Volume) {
 			f.At("csi", "driver").Optional(v.CSI.Driver, check.DriverName)
 		}
 		if v.Image != nil {
-			check.Enum(f.At("image", "pullPolicy"), v.Image.PullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
+			f.At("image", "pullPolicy").Enum(v.Image.PullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
 		}
 	})
 }
@@ -51,7 +51,7 @@ func validateVolumes(f check.Field, volumes []corev1.Volume) {
 // ValidateHostPath checks a volume that is a path on the node.
 func ValidateHostPath(f check.Field, v *corev1.HostPathVolumeSource) {
 	f.At("path").Is(v.Path, check.NoBacksteps)
-	check.OptionalEnum(f.At("type"), v.Type, corev1.HostPathUnset, corev1.HostPathDirectoryOrCreate, corev1.HostPathDirectory,
+	f.At("type").OptionalEnum(v.Type, corev1.HostPathUnset, corev1.HostPathDirectoryOrCreate, corev1.HostPathDirectory,
 		corev1.HostPathFileOrCreate, corev1.HostPathFile, corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev)
 }
 
@@ -114,12 +114,12 @@ func validateProjected(volume check.Field, v *corev1.ProjectedVolumeSource) {
 	}
 	keys := func(f check.Field, name string, items []corev1.KeyToPath) {
 		f.At("name").Require(name != "")
-		check.Each(f.At("items"), items, func(f check.Field, item *corev1.KeyToPath) {
+		f.At("items").Each(items, func(f check.Field, item *corev1.KeyToPath) {
 			validateKeyToPath(f, item)
 			occupy(item.Path)
 		})
 	}
-	check.Each(volume.At("sources"), v.Sources, func(f check.Field, source *corev1.VolumeProjection) {
+	volume.At("sources").Each(v.Sources, func(f check.Field, source *corev1.VolumeProjection) {
 		f.Forbid(len(check.Members(source)) > 1, "may not specify more than 1 volume type per source")
 		if s := source.Secret; s != nil {
 			keys(f.At("secret"), s.Name, s.Items)
@@ -134,7 +134,7 @@ func validateProjected(volume check.Field, v *corev1.ProjectedVolumeSource) {
 			}
 		}
 		if token := source.ServiceAccountToken; token != nil {
-			check.Between(f.At("serviceAccountToken", "expirationSeconds"), token.ExpirationSeconds, 600, 1<<32)
+			f.At("serviceAccountToken", "expirationSeconds").Between(token.ExpirationSeconds, 600, 1<<32)
 			volume.At("path").Required(token.Path, itemPath)
 		}
 		if bundle := source.ClusterTrustBundle; bundle != nil {

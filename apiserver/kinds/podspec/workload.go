@@ -26,7 +26,7 @@ func ValidateLongRunning(spec check.Field, selector *metav1.LabelSelector, templ
 	}
 	f := spec.At("template")
 	ValidateTemplate(f, template)
-	check.Enum(f.At("spec", "restartPolicy"), template.Spec.RestartPolicy, corev1.RestartPolicyAlways)
+	f.At("spec", "restartPolicy").Enum(template.Spec.RestartPolicy, corev1.RestartPolicyAlways)
 	f.At("spec", "activeDeadlineSeconds").Forbid(template.Spec.ActiveDeadlineSeconds != nil, "is not supported for pods that are restarted for ever")
 }
 

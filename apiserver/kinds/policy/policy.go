@@ -28,10 +28,10 @@ var budgetKind = registry.Kind[*policyv1.PodDisruptionBudget]{
 		f.At("minAvailable").Share(spec.MinAvailable)
 		f.At("maxUnavailable").Share(spec.MaxUnavailable)
 		f.At("selector").Selector(spec.Selector)
-		check.OptionalEnum(f.At("unhealthyPodEvictionPolicy"), spec.UnhealthyPodEvictionPolicy, policyv1.IfHealthyBudget, policyv1.AlwaysAllow)
+		f.At("unhealthyPodEvictionPolicy").OptionalEnum(spec.UnhealthyPodEvictionPolicy, policyv1.IfHealthyBudget, policyv1.AlwaysAllow)
 	},
 	ValidateStatus: func(f check.Field, budget, _ *policyv1.PodDisruptionBudget) {
-		check.AtLeast(f.At("status", "disruptionsAllowed"), &budget.Status.DisruptionsAllowed, 0)
+		f.At("status", "disruptionsAllowed").AtLeast(&budget.Status.DisruptionsAllowed, 0)
 		f.At("status", "conditions").Conditions(budget.Status.Conditions)
 	},
 	Row: func(budget *policyv1.PodDisruptionBudget) table.Row {

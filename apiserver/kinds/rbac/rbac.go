@@ -27,7 +27,7 @@ func Install(r *registry.Registry) {
 			if rule := role.AggregationRule; rule != nil {
 				f = f.At("aggregationRule", "clusterRoleSelectors")
 				f.Require(len(rule.ClusterRoleSelectors) > 0)
-				check.Each(f, rule.ClusterRoleSelectors, check.Field.Selector)
+				f.Each(rule.ClusterRoleSelectors, check.Field.Selector)
 			}
 		},
 		Row: func(role *rbacv1.ClusterRole) table.Row { return table.Row{table.Name(role), table.CreatedAt(role)} },
@@ -37,7 +37,7 @@ func Install(r *registry.Registry) {
 }
 
 func validateRules(f check.Field, rules []rbacv1.PolicyRule, namespaced bool) {
-	check.Each(f.At("rules"), rules, func(f check.Field, rule *rbacv1.PolicyRule) {
+	f.At("rules").Each(rules, func(f check.Field, rule *rbacv1.PolicyRule) {
 		f.At("verbs").Require(len(rule.Verbs) > 0)
 		if len(rule.NonResourceURLs) == 0 {
 			f.At("apiGroups").Require(len(rule.APIGroups) > 0)
@@ -79,24 +79,24 @@ func bindingKind[T registry.Object](resource string, clusterScoped bool, parts f
 }
 
 func validateBinding(f check.Field, role *rbacv1.RoleRef, subjects []rbacv1.Subject, clusterScoped bool) {
-	check.Enum(f.At("roleRef", "apiGroup"), role.APIGroup, rbacv1.GroupName)
+	f.At("roleRef", "apiGroup").Enum(role.APIGroup, rbacv1.GroupName)
 	if clusterScoped {
-		check.Enum(f.At("roleRef", "kind"), role.Kind, "ClusterRole")
+		f.At("roleRef", "kind").Enum(role.Kind, "ClusterRole")
 	} else {
-		check.Enum(f.At("roleRef", "kind"), role.Kind, "ClusterRole", "Role")
+		f.At("roleRef", "kind").Enum(role.Kind, "ClusterRole", "Role")
 	}
 	f.At("roleRef", "name").Required(role.Name, check.PathSegment)
-	check.Each(f.At("subjects"), subjects, func(f check.Field, subject *rbacv1.Subject) {
+	f.At("subjects").Each(subjects, func(f check.Field, subject *rbacv1.Subject) {
 		f.At("name").Require(subject.Name != "")
 		switch subject.Kind {
 		case rbacv1.ServiceAccountKind:
 			f.At("name").Optional(subject.Name, check.Subdomain)
-			check.Enum(f.At("apiGroup"), subject.APIGroup, "")
+			f.At("apiGroup").Enum(subject.APIGroup, "")
 			f.At("namespace").Require(subject.Namespace != "" || !clusterScoped)
 		case rbacv1.UserKind, rbacv1.GroupKind:
-			check.Enum(f.At("apiGroup"), subject.APIGroup, rbacv1.GroupName)
+			f.At("apiGroup").Enum(subject.APIGroup, rbacv1.GroupName)
 		default:
-			check.Enum(f.At("kind"), subject.Kind, rbacv1.ServiceAccountKind, rbacv1.UserKind, rbacv1.GroupKind)
+			f.At("kind").Enum(subject.Kind, rbacv1.ServiceAccountKind, rbacv1.UserKind, rbacv1.GroupKind)
 		}
 	})
 }

@@ -34,7 +34,7 @@ var priorityClassKind = registry.Kind[*schedulingv1.PriorityClass]{
 		registry.DefaultPtr(&class.PreemptionPolicy, corev1.PreemptLowerPriority)
 	},
 	Validate: func(f check.Field, class *schedulingv1.PriorityClass) {
-		check.OptionalEnum(f.At("preemptionPolicy"), class.PreemptionPolicy, corev1.PreemptLowerPriority, corev1.PreemptNever)
+		f.At("preemptionPolicy").OptionalEnum(class.PreemptionPolicy, corev1.PreemptLowerPriority, corev1.PreemptNever)
 		if strings.HasPrefix(class.Name, "system-") {
 			value, known := SystemClasses[class.Name]
 			f.At("metadata", "name").Forbid(!known || value != class.Value || class.GlobalDefault, "names with the prefix 'system-' are reserved")

@@ -24,7 +24,7 @@ var attachmentKind = registry.Kind[*storagev1.VolumeAttachment]{
 			f.At("spec", "source", "persistentVolumeName").Required(*name, check.Subdomain)
 		}
 		f.At("spec", "nodeName").Is(a.Spec.NodeName, check.Subdomain)
-		check.OneMember(f.At("spec", "source"), &a.Spec.Source, "source")
+		f.At("spec", "source").OneMember(&a.Spec.Source, "source")
 	},
 	ValidateUpdate: func(f check.Field, a, old *storagev1.VolumeAttachment) { f.At("spec").Immutable(a.Spec, old.Spec) },
 	Row: func(a *storagev1.VolumeAttachment) table.Row {
@@ -52,14 +52,14 @@ var driverKind = registry.Kind[*storagev1.CSIDriver]{
 		}
 	},
 	Validate: func(f check.Field, driver *storagev1.CSIDriver) {
-		check.OptionalEnum(f.At("spec", "fsGroupPolicy"), driver.Spec.FSGroupPolicy, storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy, storagev1.FileFSGroupPolicy, storagev1.NoneFSGroupPolicy)
+		f.At("spec", "fsGroupPolicy").OptionalEnum(driver.Spec.FSGroupPolicy, storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy, storagev1.FileFSGroupPolicy, storagev1.NoneFSGroupPolicy)
 		audiences := sets.New[string]()
-		check.Each(f.At("spec", "tokenRequests"), driver.Spec.TokenRequests, func(f check.Field, request *storagev1.TokenRequest) {
-			check.Unique(f.At("audience"), audiences, request.Audience)
-			check.Between(f.At("expirationSeconds"), request.ExpirationSeconds, 600, 1<<32)
+		f.At("spec", "tokenRequests").Each(driver.Spec.TokenRequests, func(f check.Field, request *storagev1.TokenRequest) {
+			f.At("audience").Unique(audiences, request.Audience)
+			f.At("expirationSeconds").Between(request.ExpirationSeconds, 600, 1<<32)
 		})
 		for _, mode := range driver.Spec.VolumeLifecycleModes {
-			check.Enum(f.At("spec", "volumeLifecycleModes"), mode, storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral)
+			f.At("spec", "volumeLifecycleModes").Enum(mode, storagev1.VolumeLifecyclePersistent, storagev1.VolumeLifecycleEphemeral)
 		}
 	},
 	ValidateUpdate: func(f check.Field, driver, old *storagev1.CSIDriver) {
@@ -96,18 +96,18 @@ var nodeKind = registry.Kind[*storagev1.CSINode]{
 	ConditionalUpdate: true,
 	Validate: func(f check.Field, node *storagev1.CSINode) {
 		names := sets.New[string]()
-		check.Each(f.At("spec", "drivers"), node.Spec.Drivers, func(f check.Field, driver *storagev1.CSINodeDriver) {
+		f.At("spec", "drivers").Each(node.Spec.Drivers, func(f check.Field, driver *storagev1.CSINodeDriver) {
 			f.At("name").Required(driver.Name, check.DriverName)
-			check.Unique(f.At("name"), names, driver.Name)
+			f.At("name").Unique(names, driver.Name)
 			f.At("nodeID").Require(driver.NodeID != "")
 			f.At("nodeID").MaxBytes(len(driver.NodeID), 256)
 			keys := sets.New[string]()
 			for _, key := range driver.TopologyKeys {
 				f.Is(key, check.LabelKey)
-				check.Unique(f, keys, key)
+				f.Unique(keys, key)
 			}
 			if driver.Allocatable != nil {
-				check.AtLeast(f.At("allocatable", "count"), driver.Allocatable.Count, 0)
+				f.At("allocatable", "count").AtLeast(driver.Allocatable.Count, 0)
 			}
 		})
 	},

@@ -47,8 +47,8 @@ var classKind = registry.Kind[*storagev1.StorageClass]{
 	Validate: func(f check.Field, class *storagev1.StorageClass) {
 		f.At("provisioner").Required(class.Provisioner, provisionerName)
 		validateTopologies(f.At("allowedTopologies"), class.AllowedTopologies)
-		check.OptionalEnum(f.At("reclaimPolicy"), class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
-		check.OptionalEnum(f.At("volumeBindingMode"), class.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
+		f.At("reclaimPolicy").OptionalEnum(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
+		f.At("volumeBindingMode").OptionalEnum(class.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
 	},
 	ValidateUpdate: func(f check.Field, class, old *storagev1.StorageClass) {
 		const detail = "may not be changed in an update"
@@ -72,14 +72,14 @@ var classKind = registry.Kind[*storagev1.StorageClass]{
 func validateTopologies(f check.Field, terms []corev1.TopologySelectorTerm) {
 	// A term without expressions counts as a repeat of no constraint at all.
 	seen := sets.New("[]")
-	check.Each(f, terms, func(f check.Field, term *corev1.TopologySelectorTerm) {
+	f.Each(terms, func(f check.Field, term *corev1.TopologySelectorTerm) {
 		f, keys := f.At("matchLabelExpressions"), sets.New[string]()
-		check.Unique(f, seen, fmt.Sprint(term.MatchLabelExpressions))
-		check.Each(f, term.MatchLabelExpressions, func(f check.Field, r *corev1.TopologySelectorLabelRequirement) {
+		f.Unique(seen, fmt.Sprint(term.MatchLabelExpressions))
+		f.Each(term.MatchLabelExpressions, func(f check.Field, r *corev1.TopologySelectorLabelRequirement) {
 			f.At("key").Is(r.Key, check.LabelKey)
-			check.Unique(f.At("key"), keys, r.Key)
+			f.At("key").Unique(keys, r.Key)
 			f.At("values").Require(len(r.Values) > 0)
-			check.Distinct(f.At("values"), r.Values)
+			f.At("values").Distinct(r.Values)
 		})
 	})
 }

@@ -99,7 +99,7 @@ func (f *Family[O, C]) Claim(ctx context.Context, owner O) ([]C, error) {
 	}
 	strays := slices.DeleteFunc(f.children.ControlledBy(owner), selected)
 	if err := Each(strays, func(child C) error {
-		return client.IgnoreNotFound(Change(ctx, m, child, func(child C) { Disown(child, owner) }))
+		return client.IgnoreNotFound(m.Change(ctx, child, func(child C) { Disown(child, owner) }))
 	}); err != nil {
 		return nil, fmt.Errorf("releasing a %s: %w", f.children.kind.Kind, err)
 	}
@@ -130,7 +130,7 @@ func (f *Family[O, C]) adopt(ctx context.Context, owner O, orphans []C) error {
 		return apierrors.NewNotFound(schema.GroupResource{Group: f.owners.kind.Group, Resource: f.owners.kind.Kind}, owner.GetName())
 	}
 	return Each(orphans, func(child C) error {
-		return client.IgnoreNotFound(Change(ctx, m, child, func(child C) {
+		return client.IgnoreNotFound(m.Change(ctx, child, func(child C) {
 			Disown(child, owner)
 			child.SetOwnerReferences(append(child.GetOwnerReferences(), *metav1.NewControllerRef(owner, f.owners.kind)))
 		}))

@@ -27,13 +27,13 @@ type Object interface {
 type Store[T Object] struct{ *watched }
 
 // Cache returns the store of a built-in kind.
-func Cache[T Object](m *Manager) Store[T] {
+func (m *Manager) Cache[T Object]() Store[T] {
 	example := reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T)
 	return Store[T]{m.declare(example)}
 }
 
 // MetadataCache returns a store for a kind whose content is too large or too secret to keep.
-func MetadataCache(m *Manager, kind schema.GroupVersionKind) Store[*metav1.PartialObjectMetadata] {
+func (m *Manager) MetadataCache(kind schema.GroupVersionKind) Store[*metav1.PartialObjectMetadata] {
 	return Store[*metav1.PartialObjectMetadata]{m.declare(metadataOf(kind))}
 }
 

@@ -40,7 +40,7 @@ func (m *Manager) Update(ctx context.Context, obj client.Object) error {
 }
 
 // Change edits a copy of a cached object and, if that made a difference, updates it.
-func Change[T Object](ctx context.Context, m *Manager, obj T, edit func(T)) error {
+func (m *Manager) Change[T Object](ctx context.Context, obj T, edit func(T)) error {
 	if edited, differs := editCopy(obj, edit); differs {
 		return m.Update(ctx, edited)
 	}
@@ -48,7 +48,7 @@ func Change[T Object](ctx context.Context, m *Manager, obj T, edit func(T)) erro
 }
 
 // ChangeStatus is Change for the status subresource.
-func ChangeStatus[T Object](ctx context.Context, m *Manager, obj T, edit func(T)) error {
+func (m *Manager) ChangeStatus[T Object](ctx context.Context, obj T, edit func(T)) error {
 	if edited, differs := editCopy(obj, edit); differs {
 		return m.settle(ctx, edited, m.Live.Status().Update(ctx, edited))
 	}

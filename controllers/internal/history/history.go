@@ -59,8 +59,8 @@ type Keeper[O control.Object] struct {
 
 // NewKeeper also wakes the owners' controller when their revisions change.
 func NewKeeper[O control.Object](m *control.Manager, c *control.Controller[control.Key], kind schema.GroupVersionKind, spec func(O) Spec) *Keeper[O] {
-	store := control.Cache[*appsv1.ControllerRevision](m)
-	family := control.NewFamily(c, control.Cache[O](m), store, func(owner O) *metav1.LabelSelector { return spec(owner).Selector })
+	store := m.Cache[*appsv1.ControllerRevision]()
+	family := control.NewFamily(c, m.Cache[O](), store, func(owner O) *metav1.LabelSelector { return spec(owner).Selector })
 	return &Keeper[O]{m, kind, spec, store, family}
 }
 
@@ -92,7 +92,7 @@ func (k *Keeper[O]) Record(ctx context.Context, owner O) (History, error) {
 			continue
 		}
 		if i < len(all)-1 { // A rollback.
-			err = control.Change(ctx, k.m, revision, func(r *appsv1.ControllerRevision) { r.Revision = next })
+			err = k.m.Change(ctx, revision, func(r *appsv1.ControllerRevision) { r.Revision = next })
 		}
 		return History{revision, slices.Delete(all, i, i+1), spec.Collisions}, err
 	}

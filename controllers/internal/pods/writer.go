@@ -49,7 +49,7 @@ func (w Writer) Delete(ctx context.Context, owner client.Object, pods []*corev1.
 
 // Disrupt deletes a pod through no fault of its own, and first says so for the sake of failure policies.
 func Disrupt(ctx context.Context, m *control.Manager, pod *corev1.Pod, reason, message string) error {
-	if err := control.ChangeStatus(ctx, m, pod, func(pod *corev1.Pod) {
+	if err := m.ChangeStatus(ctx, pod, func(pod *corev1.Pod) {
 		SetCondition(pod, corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: reason, Message: message}, m.Clock.Now())
 	}); err != nil {
 		return client.IgnoreNotFound(err)
