@@ -6,6 +6,9 @@ linters:
   enable: [bodyclose, copyloopvar, depguard, errorlint, misspell, nolintlint, unconvert, usestdlibvars]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # A server must handle the stable API's deprecated fields.
+      - {linters: [staticcheck], text: 'SA1019: \(k8s\.io/api/core/v1\.\w+\)\.\w+ is deprecated'}
   settings:
     depguard:
       rules:

@@ -92,7 +92,7 @@ func TestPagesAreOneSnapshot(t *testing.T) {
 
 func TestFinalizersAndPreconditions(t *testing.T) {
 	maps := admin.CoreV1().ConfigMaps(newNamespace(t))
-	held := ok(maps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a", Finalizers: []string{"example.com/hold"}}}, create))(t)
+	held := ok(maps.Create(t.Context(), &corev1.ConfigMap{Name: "a", Finalizers: []string{"example.com/hold"}}, create))(t)
 	refused(t, errOf(maps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: named("a")}, create)), metav1.StatusReasonAlreadyExists, `configmaps "a"`)
 	refused(t, maps.Delete(t.Context(), "a", *metav1.NewPreconditionDeleteOptions("another")), metav1.StatusReasonConflict, "UID")
 	must(t, maps.Delete(t.Context(), "a", remove))

@@ -86,7 +86,7 @@ var (
 func newNamespace(t *testing.T) string {
 	t.Helper()
 	t.Parallel()
-	name := ok(admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}, create))(t).Name
+	name := ok(admin.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{GenerateName: "test-"}, create))(t).Name
 	eventually(t, "the default account exists", func() bool {
 		return errOf(admin.CoreV1().ServiceAccounts(name).Get(t.Context(), "default", get)) == nil
 	})

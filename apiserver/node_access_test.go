@@ -28,7 +28,7 @@ func TestANodeReachesOnlyWhatItsPodsNeed(t *testing.T) {
 		pod := newPod(name)
 		pod.Spec.NodeName = host
 		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-		pod.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}}
+		pod.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{Name: name}}}
 		uids[name] = string(ok(admin.CoreV1().Pods(ns).Create(t.Context(), pod, create))(t).UID)
 	}
 	event := func(name, host string) string {

@@ -44,7 +44,7 @@ func TestEachWayToBeginAWatch(t *testing.T) {
 	ns := newNamespace(t)
 	configs := admin.CoreV1().ConfigMaps(ns)
 	add := func(name string) string {
-		return ok(configs.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"in": ""}}}, create))(t).ResourceVersion
+		return ok(configs.Create(t.Context(), &corev1.ConfigMap{Name: name, Labels: map[string]string{"in": ""}}, create))(t).ResourceVersion
 	}
 	first, second := add("a"), add("b")
 	later := []string{"ADDED c", "MODIFIED c", "DELETED c", "DELETED a"}

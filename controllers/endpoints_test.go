@@ -1,4 +1,3 @@
-//nolint:staticcheck // Endpoints is deprecated, and still served.
 package controllers_test
 
 import (

@@ -75,7 +75,7 @@ func newSpaceIn(t *testing.T, config *rest.Config) space {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s, ns := space{T: t, api: api}, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
+	s, ns := space{T: t, api: api}, &corev1.Namespace{GenerateName: "test-"}
 	s.must(api.Create(t.Context(), ns))
 	s.name = ns.Name
 	await(s, "default", "to exist", func(*corev1.ServiceAccount) bool { return true })

@@ -40,7 +40,7 @@ func withSecrets(t *testing.T, dir string, use func(corev1client.SecretInterface
 func usedFolder(t *testing.T) string {
 	dir := t.TempDir()
 	withSecrets(t, dir, func(secrets corev1client.SecretInterface) {
-		_, err := secrets.Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a"}, StringData: map[string]string{"key": password}}, metav1.CreateOptions{})
+		_, err := secrets.Create(t.Context(), &corev1.Secret{Name: "a", StringData: map[string]string{"key": password}}, metav1.CreateOptions{})
 		must(t, err)
 	})
 	return dir

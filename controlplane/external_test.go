@@ -127,7 +127,7 @@ func TestServersShareTheUsersEtcd(t *testing.T) {
 	watch, err := kubernetes.NewForConfigOrDie(config).CoreV1().Secrets("default").Watch(t.Context(), metav1.ListOptions{})
 	check(t, err)
 	defer watch.Stop()
-	_, err = client.CoreV1().Secrets("default").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "a"}, StringData: map[string]string{"a": "b"}}, metav1.CreateOptions{})
+	_, err = client.CoreV1().Secrets("default").Create(t.Context(), &corev1.Secret{Name: "a", StringData: map[string]string{"a": "b"}}, metav1.CreateOptions{})
 	check(t, err)
 	if secret, ok := (<-watch.ResultChan()).Object.(*corev1.Secret); !ok || string(secret.Data["a"]) != "b" {
 		t.Errorf("the second server shows %v", secret)

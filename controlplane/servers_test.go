@@ -34,7 +34,7 @@ func TestTwoServersOnOneStoreNeverGiveAnAddressTwice(t *testing.T) {
 		racers.Go(func() {
 			// Most are refused, since the range has 14 addresses.
 			_, _ = clients[i%2].CoreV1().Services("default").Create(t.Context(), &corev1.Service{
-				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("s", i)}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}},
+				Name: fmt.Sprint("s", i), Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}},
 			}, metav1.CreateOptions{})
 		})
 	}
@@ -59,11 +59,11 @@ func TestADeposedLeaderWritesNothing(t *testing.T) {
 	leader := kubernetes.NewForConfigOrDie(apiserver.Fenced(config, view.Term)).CoreV1()
 	ctx := t.Context()
 	service := func(name string) *corev1.Service {
-		return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
+		return &corev1.Service{Name: name, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
 	}
-	made, err := leader.ConfigMaps("default").Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
+	made, err := leader.ConfigMaps("default").Create(ctx, &corev1.ConfigMap{Name: "a"}, metav1.CreateOptions{})
 	check(t, err)
-	if _, err = leader.ConfigMaps("default").Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+	if _, err = leader.ConfigMaps("default").Create(ctx, &corev1.ConfigMap{Name: "a"}, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 		t.Errorf("a second create within the term: got %v, want that it exists", err)
 	}
 	_, err = leader.Services("default").Create(ctx, service("a"), metav1.CreateOptions{})

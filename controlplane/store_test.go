@@ -61,7 +61,7 @@ func TestEventsAreStoredToExpire(t *testing.T) {
 	t.Parallel()
 	opts := testOptions(t)
 	plane, client := startPlane(t, opts)
-	_, err := client.CoreV1().Events("default").Create(t.Context(), &corev1.Event{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})
+	_, err := client.CoreV1().Events("default").Create(t.Context(), &corev1.Event{Name: "a"}, metav1.CreateOptions{})
 	check(t, err)
 	plane.Stop()
 
@@ -89,7 +89,7 @@ func TestAStoreFullOfObjectsStartsAndRecoversOnceTheyAreDeleted(t *testing.T) {
 		use(client.CoreV1().ConfigMaps("default"))
 	}
 	add := func(maps corev1client.ConfigMapInterface, name string) error {
-		_, err := maps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"a": ballast}}, metav1.CreateOptions{})
+		_, err := maps.Create(t.Context(), &corev1.ConfigMap{Name: name, Data: map[string]string{"a": ballast}}, metav1.CreateOptions{})
 		return err
 	}
 	run(func(maps corev1client.ConfigMapInterface) {

@@ -66,8 +66,8 @@ func TestEveryReleasedFormatOpensWhole(t *testing.T) {
 				}
 			}
 			_, err = client.CoreV1().Services("default").Create(t.Context(), &corev1.Service{
-				ObjectMeta: metav1.ObjectMeta{Name: "rival"},
-				Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80, NodePort: 30080}}},
+				Name: "rival",
+				Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 80, NodePort: 30080}}},
 			}, metav1.CreateOptions{})
 			if err == nil || !strings.Contains(err.Error(), "allocated") {
 				t.Errorf("taking the stored Service's port: got %v", err)
@@ -84,7 +84,7 @@ func TestAFewSnapshotsAreKeptOfAStoreThatChanged(t *testing.T) {
 	opts := testOptions(t)
 	plane, client := startPlane(t, opts)
 	for i := range keptSnapshots + 2 {
-		_, err := client.CoreV1().Secrets("default").Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("s", i)}}, metav1.CreateOptions{})
+		_, err := client.CoreV1().Secrets("default").Create(t.Context(), &corev1.Secret{Name: fmt.Sprint("s", i)}, metav1.CreateOptions{})
 		check(t, err)
 		check(t, plane.writeSnapshot(t.Context()))
 	}

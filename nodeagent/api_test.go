@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"wherry.dev/wherry/internal/cluster"
@@ -26,7 +25,7 @@ func TestTheAgentsRenewalsSkipTheServersQueue(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = server.Stop() }()
-	self := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node", UID: "uid"}}
+	self := &corev1.Node{Name: "node", UID: "uid"}
 	config, err := server.ConfigFor(cluster.NodeUserPrefix+self.Name, user.NodesGroup)
 	if err != nil {
 		t.Fatal(err)

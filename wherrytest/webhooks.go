@@ -92,11 +92,11 @@ func (c *Cluster) installWebhooks(ctx context.Context, s settings) error {
 	}
 	v, m := sentinel("validating"), sentinel("mutating")
 	if err := enforce(ctx, client, client.AdmissionregistrationV1().ValidatingWebhookConfigurations(), validating,
-		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: v.Name}, Webhooks: []admissionv1.ValidatingWebhook{v}}); err != nil {
+		&admissionv1.ValidatingWebhookConfiguration{Name: v.Name, Webhooks: []admissionv1.ValidatingWebhook{v}}); err != nil {
 		return err
 	}
 	return enforce(ctx, client, client.AdmissionregistrationV1().MutatingWebhookConfigurations(), mutating,
-		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: m.Name}, Webhooks: []admissionv1.MutatingWebhook{{
+		&admissionv1.MutatingWebhookConfiguration{Name: m.Name, Webhooks: []admissionv1.MutatingWebhook{{
 			Name: m.Name, ClientConfig: m.ClientConfig, Rules: m.Rules, ObjectSelector: m.ObjectSelector, SideEffects: m.SideEffects, AdmissionReviewVersions: m.AdmissionReviewVersions,
 		}}})
 }
@@ -110,7 +110,7 @@ func sentinel(kind string) admissionv1.ValidatingWebhook {
 		ObjectSelector: &metav1.LabelSelector{MatchLabels: map[string]string{name: ""}},
 		Rules: []admissionv1.RuleWithOperations{{
 			Operations: []admissionv1.OperationType{admissionv1.Create},
-			Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"podtemplates"}},
+			APIGroups:  []string{""}, APIVersions: []string{"v1"}, Resources: []string{"podtemplates"},
 		}},
 	}
 }
@@ -131,8 +131,8 @@ func enforce[T metav1.Object](ctx context.Context, client kubernetes.Interface, 
 		}
 	}
 	bait := &corev1.PodTemplate{
-		ObjectMeta: metav1.ObjectMeta{Name: "bait", Labels: map[string]string{last.GetName(): ""}},
-		Template:   corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "none", Image: "none"}}}},
+		Name: "bait", Labels: map[string]string{last.GetName(): ""},
+		Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "none", Image: "none"}}}},
 	}
 	if err := await(ctx, func(ctx context.Context) (bool, error) {
 		_, err := client.CoreV1().PodTemplates(metav1.NamespaceDefault).Create(ctx, bait, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})

@@ -96,10 +96,10 @@ func TestClustersComeAndGoWithoutGlobalLoggers(t *testing.T) {
 
 func exercise(t *testing.T, c kubernetes.Interface) {
 	ctx, labels := t.Context(), map[string]string{"app": "web"}
-	_, err := c.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, metav1.CreateOptions{})
+	_, err := c.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{Name: "shop"}, metav1.CreateOptions{})
 	must(t, err)
 	deployments := c.AppsV1().Deployments("shop")
-	_, err = deployments.Create(ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{
+	_, err = deployments.Create(ctx, &appsv1.Deployment{Name: "web", Spec: appsv1.DeploymentSpec{
 		Replicas: new(int32(3)), Selector: &metav1.LabelSelector{MatchLabels: labels},
 		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "a"}}}},
 	}}, metav1.CreateOptions{})

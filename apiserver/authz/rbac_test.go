@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/client-go/informers"
@@ -46,8 +45,8 @@ func TestADecisionLooksOnlyAtTheCallersBindings(t *testing.T) {
 	for i := range 1000 {
 		subjects := []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: fmt.Sprint("user-", i)}, {Kind: rbacv1.ServiceAccountKind, Name: "robot"}}
 		err = errors.Join(err,
-			rbac.clusterBindings.Add(&rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(i)}, Subjects: subjects[:1]}),
-			rbac.bindings.Add(&rbacv1.RoleBinding{ObjectMeta: metav1.ObjectMeta{Namespace: fmt.Sprint("ns-", i), Name: "a"}, Subjects: subjects}))
+			rbac.clusterBindings.Add(&rbacv1.ClusterRoleBinding{Name: fmt.Sprint(i), Subjects: subjects[:1]}),
+			rbac.bindings.Add(&rbacv1.RoleBinding{Namespace: fmt.Sprint("ns-", i), Name: "a", Subjects: subjects}))
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -21,8 +21,8 @@ func toUses(obj any) (any, error) {
 		return obj, nil
 	}
 	return &podUses{
-		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion},
-		node:       pod.Spec.NodeName, keys: useKeys(pod),
+		Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion,
+		node: pod.Spec.NodeName, keys: useKeys(pod),
 	}, nil
 }
 

@@ -21,8 +21,6 @@ func (k *Keeper) Publish(ctx context.Context, servers []cluster.Server) error {
 func (k *Keeper) Resign() { k.servers.Store(nil) }
 
 // endpointTasks list a server that is down as not ready, so that nodes know of it all the same.
-//
-//nolint:staticcheck // Prometheus and older clients find the API through Endpoints.
 func (k *Keeper) endpointTasks() []task {
 	var endpoints []discoveryv1.Endpoint
 	subset := corev1.EndpointSubset{Ports: []corev1.EndpointPort{{Name: portName, Port: int32(k.Port)}}}

@@ -31,7 +31,7 @@ type Host struct {
 // Settle gives the host a Node that is marked as a server's, with all that was its own under another name or in
 // another folder. Each step can be repeated.
 func (h Host) Settle(ctx context.Context, r *registry.Registry) error {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: h.Node}}
+	node := &corev1.Node{Name: h.Node}
 	former, err := registry.Get[*corev1.Node](ctx, r, "", cmp.Or(h.FormerNode, h.Node))
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err

@@ -35,10 +35,10 @@ func meta(name cache.ObjectName, labels map[string]string) metav1.ObjectMeta {
 func (k *Keeper) systemTasks() []task {
 	tasks := append(k.serviceTasks(), k.configMapTasks()...)
 	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
-		tasks = append(tasks, ensure(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, nil))
+		tasks = append(tasks, ensure(&corev1.Namespace{Name: name}, nil))
 	}
 	for name, value := range scheduling.SystemClasses {
-		tasks = append(tasks, ensure(&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value}, nil))
+		tasks = append(tasks, ensure(&schedulingv1.PriorityClass{Name: name, Value: value}, nil))
 	}
 	for _, level := range slices.Concat(flowcontrol.MandatoryPriorityLevelConfigurations, flowcontrol.SuggestedPriorityLevelConfigurations) {
 		tasks = append(tasks, ensure(level, nil))
@@ -47,8 +47,8 @@ func (k *Keeper) systemTasks() []task {
 		tasks = append(tasks, ensure(schema, nil))
 	}
 	return append(tasks, ensure(&networkingv1.ServiceCIDR{
-		ObjectMeta: metav1.ObjectMeta{Name: networking.DefaultServiceCIDR},
-		Spec:       networkingv1.ServiceCIDRSpec{CIDRs: []string{k.Network.ServiceCIDR.String()}},
+		Name: networking.DefaultServiceCIDR,
+		Spec: networkingv1.ServiceCIDRSpec{CIDRs: []string{k.Network.ServiceCIDR.String()}},
 		Status: networkingv1.ServiceCIDRStatus{Conditions: []metav1.Condition{{
 			Type: networkingv1.ServiceCIDRConditionReady, Status: metav1.ConditionTrue, Reason: "Ready", LastTransitionTime: metav1.Now(),
 		}}},
@@ -76,7 +76,7 @@ func (k *Keeper) serviceTasks() []task {
 func (k *Keeper) configMapTasks() []task {
 	list := func(value string) string { return fmt.Sprintf("[%q]", value) }
 	authentication := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "extension-apiserver-authentication"},
+		Namespace: metav1.NamespaceSystem, Name: "extension-apiserver-authentication",
 		Data: map[string]string{
 			"client-ca-file":                     string(k.ClientCA),
 			"requestheader-client-ca-file":       string(k.FrontProxy.CA),
@@ -90,8 +90,8 @@ func (k *Keeper) configMapTasks() []task {
 	return []task{
 		ensure(authentication, func(stored *corev1.ConfigMap) { stored.Data = authentication.Data }),
 		ensure(&corev1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kube-apiserver-legacy-service-account-token-tracking"},
-			Data:       map[string]string{"since": time.Now().UTC().Format(time.DateOnly)},
+			Namespace: metav1.NamespaceSystem, Name: "kube-apiserver-legacy-service-account-token-tracking",
+			Data: map[string]string{"since": time.Now().UTC().Format(time.DateOnly)},
 		}, nil),
 	}
 }

@@ -141,7 +141,7 @@ func (d *Desk) admit(ctx context.Context, tokenID, name, key string, server *joi
 	if server != nil && server.NoAgent {
 		return nil
 	}
-	err := registry.Create(ctx, d.Registry, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{cluster.NodeKeyAnnotation: key}}})
+	err := registry.Create(ctx, d.Registry, &corev1.Node{Name: name, Annotations: map[string]string{cluster.NodeKeyAnnotation: key}})
 	if apierrors.IsAlreadyExists(err) {
 		return d.checkKey(ctx, name, key)
 	}

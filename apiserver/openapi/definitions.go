@@ -40,7 +40,7 @@ func (d Definitions) v2() *common.Config {
 }
 
 func (d Definitions) info() *spec.Info {
-	return &spec.Info{InfoProps: spec.InfoProps{Title: "Kubernetes", Version: d.Version}}
+	return &spec.Info{Title: "Kubernetes", Version: d.Version}
 }
 
 // withoutInternalVersions hides that each type also serves as its own internal version.

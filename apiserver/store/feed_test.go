@@ -84,7 +84,7 @@ func (r *rig) startFeed() (stop func()) {
 // add stores a pod, and returns its version.
 func (r *rig) add(name, node string) string {
 	r.Helper()
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name}, Spec: corev1.PodSpec{NodeName: node}}
+	pod := &corev1.Pod{Namespace: "ns", Name: name, Spec: corev1.PodSpec{NodeName: node}}
 	r.must(r.pods.Create(r.Context(), "/core/pods/ns/"+name, pod, pod, 0))
 	return pod.ResourceVersion
 }

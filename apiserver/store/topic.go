@@ -53,7 +53,7 @@ type scope struct {
 func (t *topic) scopeOf(key string, opts storage.ListOptions) (scope, error) {
 	key, err := storage.PrepareKey(strings.TrimSuffix(strings.TrimPrefix(t.prefix, t.root), "/"), key, opts.Recursive)
 	if !opts.Recursive {
-		return scope{route: route{key: t.root + key}}, err
+		return scope{key: t.root + key}, err
 	}
 	s := scope{prefix: t.root + key}
 	if t.indexedField != "" && opts.Predicate.Field != nil {

@@ -101,8 +101,8 @@ func (s Settings) forIgnition(files []file) ([]byte, error) {
 	}
 	add := func(f file, mode int) {
 		config.Storage.Files = append(config.Storage.Files, ignition.File{
-			Node:          ignition.Node{Path: f.path, Overwrite: new(true)},
-			FileEmbedded1: ignition.FileEmbedded1{Mode: &mode, Contents: ignition.Resource{Source: new("data:;base64," + encode(f.content))}},
+			Path: f.path, Overwrite: new(true),
+			Mode: &mode, Contents: ignition.Resource{Source: new("data:;base64," + encode(f.content))},
 		})
 	}
 	for _, f := range files {

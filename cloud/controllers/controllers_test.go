@@ -109,7 +109,7 @@ func TestAMachineWithDataStaysAndOneWithPodsIsDrained(t *testing.T) {
 		nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%s]}]}]}}}}`, name)
 	w.apply(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: a, namespace: default}, spec: {minAvailable: 1, selector: {}}}`)
 	w.apply(`{apiVersion: v1, kind: Pod, metadata: {name: a, namespace: default}, spec: {nodeName: %s, terminationGracePeriodSeconds: 0, containers: [{name: a, image: a}]}}`, name)
-	cloudtest.Must(t, w.Status().Patch(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}},
+	cloudtest.Must(t, w.Status().Patch(ctx, &corev1.Pod{Namespace: "default", Name: "a"},
 		client.RawPatch(types.MergePatchType, []byte(`{"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}`))))
 
 	w.pool("replicas: 0", `labels: {v: "2"},`)
@@ -120,7 +120,7 @@ func TestAMachineWithDataStaysAndOneWithPodsIsDrained(t *testing.T) {
 	w.apply(`{apiVersion: wherry.dev/v1alpha1, kind: Machine, metadata: {name: %s, annotations: {wherry.dev/delete-data: "true"}}}`, name)
 	w.awaitMessage(name, "a PodDisruptionBudget to let default/a go")
 	w.await("Deleting1", 1, 1)
-	cloudtest.Must(t, w.Delete(ctx, &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "a"}}))
+	cloudtest.Must(t, w.Delete(ctx, &policyv1.PodDisruptionBudget{Namespace: "default", Name: "a"}))
 	w.await("", 0, 0)
 }
 

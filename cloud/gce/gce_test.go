@@ -155,8 +155,8 @@ func TestAServiceOfTheClassGetsABalancer(t *testing.T) {
 	_, err = client.Nodes().Patch(ctx, "node-1", types.MergePatchType, fmt.Appendf(nil, `{"spec": {"providerID": %q}}`, instance.ProviderID), metav1.PatchOptions{})
 	cloudtest.Must(t, err)
 	made, err := services.Create(ctx, &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "web"},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: new(Class), Ports: []corev1.ServicePort{{Port: 80}}},
+		Name: "web",
+		Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, LoadBalancerClass: new(Class), Ports: []corev1.ServicePort{{Port: 80}}},
 	}, metav1.CreateOptions{})
 	cloudtest.Must(t, err)
 	var first string

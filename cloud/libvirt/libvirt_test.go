@@ -86,7 +86,7 @@ func TestWithARealLibvirtd(t *testing.T) {
 	}()
 	peer := cloudtest.Peer{
 		Faults: faults,
-		Spec:   v1alpha1.MachineSpec{Libvirt: &v1alpha1.LibvirtMachine{Size: v1alpha1.Size{CPUs: 1, MemoryMiB: 128}, BaseImage: "base", DiskGiB: 1, Network: "default"}},
+		Spec:   v1alpha1.MachineSpec{Libvirt: &v1alpha1.LibvirtMachine{CPUs: 1, MemoryMiB: 128, BaseImage: "base", DiskGiB: 1, Network: "default"}},
 		New: func() cloud.Provider {
 			p, err := New(Config{URI: "qemu:///system?socket=" + listener.Addr().String(), Emulate: true})
 			cloudtest.Must(t, err)

@@ -31,7 +31,7 @@ func Holds(m *v1alpha1.Machine, own *corev1.Node, volumes []corev1.PersistentVol
 	} else if m.Spec.Role != v1alpha1.RoleNode {
 		return "a server's data"
 	}
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: labels.Set{corev1.LabelHostname: m.Name}}}
+	node := &corev1.Node{Name: m.Name, Labels: labels.Set{corev1.LabelHostname: m.Name}}
 	if own != nil {
 		node.Labels = labels.Merge(node.Labels, own.Labels)
 	} else if m.Status.Joined {

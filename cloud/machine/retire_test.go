@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"wherry.dev/wherry/apis/v1alpha1"
 	"wherry.dev/wherry/internal/cluster"
@@ -12,13 +11,13 @@ import (
 
 func TestHolds(t *testing.T) {
 	volume := func(key, value, owner string) []corev1.PersistentVolume {
-		v := corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "v", Labels: map[string]string{cluster.VolumeNodeLabel: owner}}}
+		v := corev1.PersistentVolume{Name: "v", Labels: map[string]string{cluster.VolumeNodeLabel: owner}}
 		v.Spec.Local, v.Spec.NodeAffinity = &corev1.LocalVolumeSource{}, cluster.VolumeAffinity(value)
 		v.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Key = key
 		return []corev1.PersistentVolume{v}
 	}
 	made, joined := v1alpha1.MachineStatus{ProviderID: "a"}, v1alpha1.MachineStatus{ProviderID: "a", Joined: true}
-	labelled := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "m", Labels: map[string]string{"db": "main"}}}
+	labelled := &corev1.Node{Name: "m", Labels: map[string]string{"db": "main"}}
 	for name, tc := range map[string]struct {
 		role    v1alpha1.Role
 		status  v1alpha1.MachineStatus
@@ -36,7 +35,7 @@ func TestHolds(t *testing.T) {
 		"nothing, if it was never made":             {v1alpha1.RoleServer, v1alpha1.MachineStatus{}, nil, volume(corev1.LabelHostname, "m", "m"), false},
 	} {
 		m := &v1alpha1.Machine{
-			ObjectMeta: metav1.ObjectMeta{Name: "m", Labels: map[string]string{v1alpha1.PoolLabel: "p"}}, Spec: v1alpha1.MachineSpec{Role: tc.role}, Status: tc.status,
+			Name: "m", Labels: map[string]string{v1alpha1.PoolLabel: "p"}, Spec: v1alpha1.MachineSpec{Role: tc.role}, Status: tc.status,
 		}
 		if got := Holds(m, tc.node, tc.volumes); (got != "") != tc.want {
 			t.Errorf("%s: got %q", name, got)

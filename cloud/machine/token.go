@@ -27,7 +27,7 @@ import (
 const tokenKey, serverKey = "token", "server"
 
 func secretOf(m *v1alpha1.Machine) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "machine-" + string(m.UID)}}
+	return &corev1.Secret{Namespace: metav1.NamespaceSystem, Name: "machine-" + string(m.UID)}
 }
 
 // order returns what a provider needs, with a token that is valid.
@@ -54,7 +54,7 @@ func (r *Reconciler) order(ctx context.Context, m *v1alpha1.Machine) (cloud.Mach
 		return order, err
 	}
 	// Its time runs only from when the machine exists.
-	stored := &v1alpha1.JoinToken{ObjectMeta: metav1.ObjectMeta{Name: token.ID}}
+	stored := &v1alpha1.JoinToken{Name: token.ID}
 	_, err = controllerutil.CreateOrUpdate(ctx, r.Client, stored, func() error {
 		stored.Spec = v1alpha1.JoinTokenSpec{
 			SecretHash: token.SecretHash(), Expires: metav1.NewTime(time.Now().Add(r.Join)), SingleUse: true, ControlPlane: m.Spec.Role == v1alpha1.RoleServer,

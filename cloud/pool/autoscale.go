@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -43,7 +42,7 @@ func isUnschedulable(pod *corev1.Pod) bool {
 // blankNode is what a new node of a pool would be like. Without one to go by, its size is unknown.
 func blankNode(pool *v1alpha1.MachinePool, sample *corev1.Node) *corev1.Node {
 	// One without a name would match the pods that ask for a node by its name, as those of DaemonSets do.
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "-", Labels: map[string]string{corev1.LabelOSStable: "linux", v1alpha1.PoolLabel: pool.Name}}}
+	node := &corev1.Node{Name: "-", Labels: map[string]string{corev1.LabelOSStable: "linux", v1alpha1.PoolLabel: pool.Name}}
 	if sample != nil {
 		node.Labels, node.Status.Allocatable = maps.Clone(sample.Labels), sample.Status.Allocatable
 		delete(node.Labels, corev1.LabelHostname)

@@ -185,7 +185,7 @@ func (r *Reconciler) apply(ctx context.Context, pool *v1alpha1.MachinePool, w *w
 		if taken.Has(name) {
 			continue
 		}
-		m := &v1alpha1.Machine{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1alpha1.PoolLabel: pool.Name}}, Spec: pool.Spec.Template}
+		m := &v1alpha1.Machine{Name: name, Labels: map[string]string{v1alpha1.PoolLabel: pool.Name}, Spec: pool.Spec.Template}
 		if err := errors.Join(controllerutil.SetControllerReference(pool, m, r.Scheme()), r.Create(ctx, m)); err != nil {
 			return fmt.Errorf("creating machine %s: %w", name, err)
 		}

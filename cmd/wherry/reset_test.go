@@ -12,7 +12,7 @@ import (
 
 func TestResetRemovesOnlyItsOwnClustersContext(t *testing.T) {
 	file := kubeconfigFile{path: filepath.Join(t.TempDir(), "config"), uid: -1, gid: -1}
-	if _, err := file.add(&rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: []byte("ours")}}); err != nil {
+	if _, err := file.add(&rest.Config{CAData: []byte("ours")}); err != nil {
 		t.Fatal(err)
 	}
 	for _, step := range []struct {

@@ -91,10 +91,9 @@ func (r *reconciler) delete(ctx context.Context, cj *batchv1.CronJob, jobs []*ba
 
 func newJob(cj *batchv1.CronJob, due time.Time) *batchv1.Job {
 	template := cj.Spec.JobTemplate.DeepCopy()
-	job := &batchv1.Job{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
+	job := &batchv1.Job{Spec: template.Spec,
 		Namespace: cj.Namespace, Name: fmt.Sprintf("%s-%d", cj.Name, due.Unix()/60), Labels: template.Labels, Annotations: template.Annotations,
-		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(cj, batchv1.SchemeGroupVersion.WithKind("CronJob"))},
-	}}
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(cj, batchv1.SchemeGroupVersion.WithKind("CronJob"))}}
 	metav1.SetMetaDataAnnotation(&job.ObjectMeta, batchv1.CronJobScheduledTimestampAnnotation, due.Format(time.RFC3339))
 	return job
 }

@@ -49,10 +49,8 @@ func (r rollout) newReplicaSet(replicas int32) *appsv1.ReplicaSet {
 	hash, template := history.Hash(&r.Spec.Template, r.Status.CollisionCount), r.Spec.Template.DeepCopy()
 	metav1.SetMetaDataLabel(&template.ObjectMeta, appsv1.DefaultDeploymentUniqueLabelKey, hash)
 	rs := &appsv1.ReplicaSet{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: r.Namespace, Name: history.Name(r.Name, hash, validation.DNS1123SubdomainMaxLength), Labels: maps.Clone(template.Labels),
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(r.Deployment, kind)},
-		},
+		Namespace: r.Namespace, Name: history.Name(r.Name, hash, validation.DNS1123SubdomainMaxLength), Labels: maps.Clone(template.Labels),
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(r.Deployment, kind)},
 		Spec: appsv1.ReplicaSetSpec{
 			Selector: metav1.AddLabelToSelector(r.Spec.Selector.DeepCopy(), appsv1.DefaultDeploymentUniqueLabelKey, hash),
 			Template: *template,

@@ -12,7 +12,6 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-//nolint:staticcheck // Endpoints is deprecated, and still read by many programs.
 type (
 	legacyEndpoints = corev1.Endpoints
 	legacySubset    = corev1.EndpointSubset
@@ -43,7 +42,7 @@ func (r *reconciler) publishLegacy(ctx context.Context, service *corev1.Service,
 	if old != nil {
 		return r.m.Change(ctx, old, fill)
 	}
-	e := &legacyEndpoints{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}}
+	e := &legacyEndpoints{Namespace: service.Namespace, Name: service.Name}
 	fill(e)
 	return r.m.Create(ctx, e)
 }

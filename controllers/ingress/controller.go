@@ -55,7 +55,7 @@ func (r controller) keepClass(ctx context.Context) error {
 	}
 	switch class := r.classes.Get("", cluster.IngressClass); {
 	case class == nil && r.enabled:
-		class = &networkingv1.IngressClass{ObjectMeta: metav1.ObjectMeta{Name: cluster.IngressClass}, Spec: networkingv1.IngressClassSpec{Controller: cluster.IngressController}}
+		class = &networkingv1.IngressClass{Name: cluster.IngressClass, Spec: networkingv1.IngressClassSpec{Controller: cluster.IngressController}}
 		mark(class)
 		return r.m.Create(ctx, class)
 	case class == nil || class.Spec.Controller != cluster.IngressController:

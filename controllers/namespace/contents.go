@@ -51,7 +51,7 @@ func (f *furnisher) reconcile(ctx context.Context, ns *corev1.Namespace) (time.D
 	}
 	var err error
 	if f.accounts.Get(ns.Name, defaultAccount) == nil {
-		err = f.m.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: ns.Name, Name: defaultAccount}})
+		err = f.m.Create(ctx, &corev1.ServiceAccount{Namespace: ns.Name, Name: defaultAccount})
 	}
 	return 0, errors.Join(err, f.publishCA(ctx, ns.Name))
 }
@@ -59,7 +59,7 @@ func (f *furnisher) reconcile(ctx context.Context, ns *corev1.Namespace) (time.D
 // publishCA reads from the server, since the cache holds no ConfigMap's data.
 func (f *furnisher) publishCA(ctx context.Context, namespace string) error {
 	data := map[string]string{corev1.ServiceAccountRootCAKey: string(f.ca)}
-	published := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: cluster.RootCAConfigMap}}
+	published := &corev1.ConfigMap{Namespace: namespace, Name: cluster.RootCAConfigMap}
 	err := f.m.Live.Get(ctx, control.KeyOf(published), published)
 	switch {
 	case apierrors.IsNotFound(err):

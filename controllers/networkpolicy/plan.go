@@ -66,9 +66,9 @@ func plan(g group, w world) map[string]*discoveryv1.EndpointSlice {
 
 func newSlice(name, group string, port netpolicy.NamedPort, number int32) *discoveryv1.EndpointSlice {
 	s := &discoveryv1.EndpointSlice{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: name, Labels: map[string]string{
+		Namespace: metav1.NamespaceSystem, Name: name, Labels: map[string]string{
 			netpolicy.GroupLabel: group, discoveryv1.LabelManagedBy: "network-policy.wherry.dev",
-		}},
+		},
 		AddressType: discoveryv1.AddressTypeIPv4,
 	}
 	if number != 0 {
@@ -93,7 +93,7 @@ func (w world) members(g group) (members []*corev1.Pod) {
 // dnsPod stands for cluster DNS, which the agents serve. Policies are written as if pods did.
 func dnsPod(addr netip.Addr) *corev1.Pod {
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"k8s-app": "kube-dns"}},
+		Labels: map[string]string{"k8s-app": "kube-dns"},
 		Spec: corev1.PodSpec{Containers: []corev1.Container{{Ports: []corev1.ContainerPort{
 			{Name: "dns", Protocol: corev1.ProtocolUDP, ContainerPort: 53}, {Name: "dns-tcp", Protocol: corev1.ProtocolTCP, ContainerPort: 53},
 		}}}},
@@ -106,8 +106,8 @@ func ingressPods(nodes ...*corev1.Node) (stand []*corev1.Pod) {
 	for _, node := range nodes {
 		if cluster.IsIngressNode(node) {
 			stand = append(stand, &corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Labels: map[string]string{"k8s-app": "wherry-ingress"}},
-				Status:     corev1.PodStatus{PodIP: cluster.IngressSource(node).String()},
+				Namespace: metav1.NamespaceSystem, Labels: map[string]string{"k8s-app": "wherry-ingress"},
+				Status: corev1.PodStatus{PodIP: cluster.IngressSource(node).String()},
 			})
 		}
 	}

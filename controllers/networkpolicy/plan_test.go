@@ -31,20 +31,20 @@ func TestAPeerStandsForExactlyItsLivePods(t *testing.T) {
 		w := world{DNS: netip.MustParseAddr("10.53.0.10"), Selected: func(namespace string, selector labels.Selector) []*corev1.Pod {
 			return slices.DeleteFunc(slices.Clone(pods[namespace]), func(pod *corev1.Pod) bool { return !selector.Matches(labels.Set(pod.Labels)) })
 		}}
-		policy := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: "home"}, Spec: networkingv1.NetworkPolicySpec{
+		policy := &networkingv1.NetworkPolicy{Namespace: "home", Spec: networkingv1.NetworkPolicySpec{
 			PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress},
 			Ingress:     []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{peer}}},
 		}}
 		var want, got []string
 		for n, name := range []string{"home", "away", "elsewhere"} {
-			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: painted(colour.Draw(t, name))}}
+			namespace := &corev1.Namespace{Name: name, Labels: painted(colour.Draw(t, name))}
 			w.Namespaces = append(w.Namespaces, namespace)
 			inScope := name == "home" && podColour != nil
 			if namespaceColour != nil {
 				inScope = namespace.Labels["colour"] == *namespaceColour
 			}
 			for i := range rapid.IntRange(0, 5).Draw(t, "count") {
-				pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: painted(colour.Draw(t, "pod"))}}
+				pod := &corev1.Pod{Labels: painted(colour.Draw(t, "pod"))}
 				pod.Spec.HostNetwork, pod.Status.PodIP = rapid.Bool().Draw(t, "host"), fmt.Sprintf("10.52.%d.%d", i, n+2)
 				pod.Status.Phase = rapid.SampledFrom([]corev1.PodPhase{corev1.PodRunning, corev1.PodFailed}).Draw(t, "phase")
 				pods[name] = append(pods[name], pod)

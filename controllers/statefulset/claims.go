@@ -50,10 +50,9 @@ func (r *reconciler) ensureClaims(ctx context.Context, seen observed, ordinal in
 			continue
 		}
 		template := template.DeepCopy()
-		claim := &corev1.PersistentVolumeClaim{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
+		claim := &corev1.PersistentVolumeClaim{Spec: template.Spec,
 			Namespace: set.Namespace, Name: template.Name + "-" + pod, Finalizers: template.Finalizers,
-			Labels: labels.Merge(template.Labels, set.Spec.Selector.MatchLabels), Annotations: template.Annotations,
-		}}
+			Labels: labels.Merge(template.Labels, set.Spec.Selector.MatchLabels), Annotations: template.Annotations}
 		if seen.retention().WhenDeleted == appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
 			claim.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(set, kind)}
 		}

@@ -111,7 +111,7 @@ func (r *reconciler) bind(ctx context.Context, c *claim, v *volume) error {
 	case v.Spec.Capacity.Storage().Cmp(*want) >= 0:
 	case isBuiltIn(v): // A folder has no size of its own.
 		r.events.Eventf(c, corev1.EventTypeNormal, "VolumeResizeSuccessful", "Volume %s now has a capacity of %s", v.Name, want)
-		return r.m.Change(ctx, v, func(v *volume) { v.Spec.Capacity[corev1.ResourceStorage] = want.DeepCopy() })
+		return r.m.Change(ctx, v, func(v *volume) { v.Spec.Capacity[corev1.ResourceStorage] = *want })
 	default:
 		r.events.Eventf(c, corev1.EventTypeNormal, "ExternalExpanding", "Waiting for someone to raise the capacity of volume %s", v.Name)
 	}
@@ -161,10 +161,9 @@ func (r *reconciler) createEphemeralClaims(ctx context.Context, pod *corev1.Pod)
 			continue
 		}
 		template := v.Ephemeral.VolumeClaimTemplate.DeepCopy()
-		if err := r.m.Create(ctx, &claim{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
+		if err := r.m.Create(ctx, &claim{Spec: template.Spec,
 			Namespace: pod.Namespace, Name: name, Labels: template.Labels, Annotations: template.Annotations,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod"))},
-		}}); err != nil {
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod"))}}); err != nil {
 			r.events.Eventf(pod, corev1.EventTypeWarning, "FailedBinding", "ephemeral volume %s: %v", v.Name, err)
 			return fmt.Errorf("creating claim %s: %w", name, err)
 		}

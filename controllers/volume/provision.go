@@ -47,7 +47,7 @@ func (r *reconciler) createDefaultClass(ctx context.Context, _ struct{}) error {
 		return nil
 	}
 	return client.IgnoreAlreadyExists(r.m.Create(ctx, &storagev1.StorageClass{
-		ObjectMeta:  metav1.ObjectMeta{Name: builtInClass, Annotations: map[string]string{defaultAnnotation: "true"}},
+		Name: builtInClass, Annotations: map[string]string{defaultAnnotation: "true"},
 		Provisioner: cluster.LocalProvisioner, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer), AllowVolumeExpansion: new(true),
 	}))
 }
@@ -99,12 +99,10 @@ func newFolderVolume(c *claim, class *storagev1.StorageClass, node *corev1.Node)
 	}
 	name := "pvc-" + string(c.UID)
 	return &volume{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Labels: map[string]string{cluster.VolumeNodeLabel: cluster.VolumeNode(node.Name)},
-			Annotations: map[string]string{volumehelper.AnnDynamicallyProvisioned: cluster.LocalProvisioner, cluster.KeepDeletedAnnotation: keep.String()},
-		},
+		Name: name, Labels: map[string]string{cluster.VolumeNodeLabel: cluster.VolumeNode(node.Name)},
+		Annotations: map[string]string{volumehelper.AnnDynamicallyProvisioned: cluster.LocalProvisioner, cluster.KeepDeletedAnnotation: keep.String()},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity:    corev1.ResourceList{corev1.ResourceStorage: c.Spec.Resources.Requests.Storage().DeepCopy()},
+			Capacity:    corev1.ResourceList{corev1.ResourceStorage: *c.Spec.Resources.Requests.Storage()},
 			AccessModes: slices.Clone(c.Spec.AccessModes), StorageClassName: class.Name,
 			ClaimRef: &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: c.Namespace, Name: c.Name, UID: c.UID},
 

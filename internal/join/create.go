@@ -71,6 +71,6 @@ func CreateToken(ctx context.Context, admin *rest.Config, spec v1alpha1.JoinToke
 	}
 	token := NewToken(roots[0].Raw)
 	spec.SecretHash = token.SecretHash()
-	_, err = tokens.Create(ctx, &v1alpha1.JoinToken{ObjectMeta: metav1.ObjectMeta{Name: token.ID}, Spec: spec}, metav1.CreateOptions{})
+	_, err = tokens.Create(ctx, &v1alpha1.JoinToken{Name: token.ID, Spec: spec}, metav1.CreateOptions{})
 	return token, err
 }

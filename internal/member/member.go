@@ -131,7 +131,7 @@ func (m *Member) enroll(ctx context.Context, server *join.Server) (ca []byte, gr
 
 // apiConfig checks the name that every server has, so that no certificate needs to cover the address.
 func apiConfig(address string, ca []byte) *rest.Config {
-	return &rest.Config{Host: "https://" + address, TLSClientConfig: rest.TLSClientConfig{CAData: ca, ServerName: cluster.APIService}}
+	return &rest.Config{Host: "https://" + address, CAData: ca, ServerName: cluster.APIService}
 }
 
 // change edits the membership and saves it.

@@ -64,10 +64,8 @@ func Register(ctx context.Context, config *rest.Config, name string, index int, 
 		hostIP: offset(netip.MustParseAddr("198.18.0.1"), index),
 	}
 	_, err = client.CoreV1().Nodes().Create(ctx, &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Labels: map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux"},
-			Annotations: map[string]string{cluster.VolumesDirAnnotation: "/simulated"},
-		},
+		Name: name, Labels: map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: "linux"},
+		Annotations: map[string]string{cluster.VolumesDirAnnotation: "/simulated"},
 		Status: corev1.NodeStatus{
 			Capacity: corev1.ResourceList{
 				corev1.ResourceCPU: resource.MustParse("16"), corev1.ResourceMemory: resource.MustParse("64Gi"),
@@ -113,7 +111,7 @@ func (n *Node) renewLease(ctx context.Context) (err error) {
 	}
 	spec := coordinationv1.LeaseSpec{HolderIdentity: &n.name, LeaseDurationSeconds: new(int32(cluster.HeartbeatTimeout / time.Second)), RenewTime: new(metav1.NowMicro())}
 	if apierrors.IsNotFound(err) {
-		lease, err = leases.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: n.name}, Spec: spec}, metav1.CreateOptions{})
+		lease, err = leases.Create(ctx, &coordinationv1.Lease{Name: n.name, Spec: spec}, metav1.CreateOptions{})
 	} else if err == nil {
 		lease.Spec = spec
 		lease, err = leases.Update(ctx, lease, metav1.UpdateOptions{})

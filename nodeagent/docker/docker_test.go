@@ -133,7 +133,7 @@ func TestCreateAvoidsDockersOwnDefaults(t *testing.T) {
 	}
 	defer e.Close()
 	_, warnings, err := e.Create(t.Context(), engine.Spec{
-		Meta:      engine.Meta{ImageID: "sha256:1"},
+		ImageID:   "sha256:1",
 		Command:   []string{},
 		Resources: engine.Resources{MemoryBytes: 1},
 		Mounts:    []engine.Mount{{ReadOnly: true}, {ReadOnly: true, RecursiveReadOnly: true}},
@@ -172,7 +172,7 @@ func connect(t *testing.T, d *daemon) *Engine {
 func TestOldDockerIsNotAskedForRecursiveReadOnly(t *testing.T) {
 	d := startDaemon(t, "1.12", "1.43")
 	_, _, err := connect(t, d).Create(t.Context(), engine.Spec{
-		Meta: engine.Meta{ImageID: "sha256:1"}, Mounts: []engine.Mount{{ReadOnly: true, RecursiveReadOnly: true}},
+		ImageID: "sha256:1", Mounts: []engine.Mount{{ReadOnly: true, RecursiveReadOnly: true}},
 	})
 	if err == nil || d.created.Load() != nil {
 		t.Errorf("got %v, want a refusal and no container", err)

@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
-
-	"wherry.dev/wherry/nodeagent/engine"
 )
 
 var logEpoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -70,7 +68,7 @@ func TestTailCountsAndStampsWholeLines(t *testing.T) {
 		}
 		tail := rapid.IntRange(0, 12).Draw(t, "tail")
 		var got strings.Builder
-		err := copyLog(context.Background(), log.path, &logPrinter{LogOptions: engine.LogOptions{TailLines: new(int64(tail)), Timestamps: true}, stdout: &got}, nil)
+		err := copyLog(context.Background(), log.path, &logPrinter{TailLines: new(int64(tail)), Timestamps: true, stdout: &got}, nil)
 		if want := strings.Join(want[max(len(want)-tail, 0):], ""); got.String() != want || err != nil {
 			t.Fatalf("got %.200q (%v), want %.200q", got.String(), err, want)
 		}
@@ -108,7 +106,7 @@ func FuzzDamagedLog(f *testing.F) {
 		var got strings.Builder
 		err := log.add("after\n")
 		if err == nil {
-			err = copyLog(t.Context(), log.path, &logPrinter{LogOptions: engine.LogOptions{TailLines: new(int64(2))}, stdout: &got}, nil)
+			err = copyLog(t.Context(), log.path, &logPrinter{TailLines: new(int64(2)), stdout: &got}, nil)
 		}
 		if !strings.HasSuffix(got.String(), "after\n") || err != nil {
 			t.Errorf("got %q (%v), want the line after the damage", got.String(), err)

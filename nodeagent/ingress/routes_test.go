@@ -19,7 +19,7 @@ func TestRequestsFindTheirBackend(t *testing.T) {
 		"thief shop.example /steal Prefix thief", "thief www.shop.example /a Prefix thief",
 	} {
 		f := strings.Fields(line)
-		ingress := &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Namespace: f[0], CreationTimestamp: metav1.NewTime(time.Unix(int64(age), 0))}}
+		ingress := &networkingv1.Ingress{Namespace: f[0], CreationTimestamp: metav1.NewTime(time.Unix(int64(age), 0))}
 		if err := yaml.Unmarshal(fmt.Appendf(nil, "rules: [{host: %q, http: {paths: [{path: %s, pathType: %s, backend: {service: {name: %s}}}]}}]",
 			strings.Trim(f[1], "'"), f[2], f[3], f[4]), &ingress.Spec); err != nil {
 			t.Fatal(err)
@@ -48,7 +48,7 @@ func TestRequestsFindTheirBackend(t *testing.T) {
 
 func TestACertificateNeedsNoRuleButAnOwnHost(t *testing.T) {
 	secured := func(namespace string) *networkingv1.Ingress {
-		return &networkingv1.Ingress{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: networkingv1.IngressSpec{
+		return &networkingv1.Ingress{Namespace: namespace, Spec: networkingv1.IngressSpec{
 			TLS: []networkingv1.IngressTLS{{Hosts: []string{"a.example"}, SecretName: namespace}},
 		}}
 	}

@@ -15,14 +15,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/record"
-	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/internal/hostnet/netns"
@@ -281,7 +279,7 @@ func (w *world) put(resource schema.GroupVersionResource, object runtime.Object)
 func (w *world) service(name, clusterIP string, nodePort int32, edits ...func(*corev1.Service)) {
 	w.Helper()
 	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
+		Namespace: "default", Name: name,
 		Spec: corev1.ServiceSpec{ClusterIP: clusterIP, Ports: []corev1.ServicePort{
 			{Name: "tcp", Protocol: corev1.ProtocolTCP, Port: 80, NodePort: nodePort},
 			{Name: "udp", Protocol: corev1.ProtocolUDP, Port: 80, NodePort: nodePort},
@@ -301,26 +299,26 @@ func (w *world) deleteService(name string) {
 func (w *world) endpoints(service string, endpoints ...discoveryv1.Endpoint) {
 	w.Helper()
 	w.put(slicesResource, &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Namespace: "default", Name: service, Labels: map[string]string{discoveryv1.LabelServiceName: service}},
+		Namespace: "default", Name: service, Labels: map[string]string{discoveryv1.LabelServiceName: service},
 		AddressType: discoveryv1.AddressTypeIPv4,
 		Endpoints:   endpoints,
 		Ports: []discoveryv1.EndpointPort{
-			{Name: ptr.To("tcp"), Protocol: ptr.To(corev1.ProtocolTCP), Port: ptr.To[int32](8080)},
-			{Name: ptr.To("udp"), Protocol: ptr.To(corev1.ProtocolUDP), Port: ptr.To[int32](8080)},
+			{Name: new("tcp"), Protocol: new(corev1.ProtocolTCP), Port: new(int32(8080))},
+			{Name: new("udp"), Protocol: new(corev1.ProtocolUDP), Port: new(int32(8080))},
 		},
 	})
 }
 
 func ready(ip string) discoveryv1.Endpoint {
-	return discoveryv1.Endpoint{Addresses: []string{ip}, NodeName: ptr.To(nodeName)}
+	return discoveryv1.Endpoint{Addresses: []string{ip}, NodeName: new(nodeName)}
 }
 
 func elsewhere(ip string) discoveryv1.Endpoint {
-	return discoveryv1.Endpoint{Addresses: []string{ip}, NodeName: ptr.To("another")}
+	return discoveryv1.Endpoint{Addresses: []string{ip}, NodeName: new("another")}
 }
 
 func terminating(ip string) discoveryv1.Endpoint {
 	e := ready(ip)
-	e.Conditions = discoveryv1.EndpointConditions{Ready: ptr.To(false), Serving: ptr.To(true), Terminating: ptr.To(true)}
+	e.Conditions = discoveryv1.EndpointConditions{Ready: new(false), Serving: new(true), Terminating: new(true)}
 	return e
 }

@@ -70,7 +70,7 @@ func (h *Heartbeat) beat(ctx context.Context) (err error) {
 	if h.lease = nil; lease == nil {
 		lease, err = h.Client.Get(ctx, node.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}
+			lease = &coordinationv1.Lease{Name: node.Name}
 		} else if err != nil {
 			return err
 		}

@@ -173,7 +173,7 @@ func (k *Keeper) sync(ctx context.Context) error {
 		// An administrator removed the node, and it would be no use if that undid itself.
 		return errors.New("the Node was deleted: restart Wherry on this host to register it again")
 	} else if apierrors.IsNotFound(err) {
-		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: k.Host.Name, Labels: k.Host.labels(), Annotations: k.Host.Annotations}}
+		node = &corev1.Node{Name: k.Host.Name, Labels: k.Host.labels(), Annotations: k.Host.Annotations}
 		node.Status = k.Host.status(node.Status, h, time.Now())
 		node, err = k.Client.Create(ctx, node, metav1.CreateOptions{})
 	}

@@ -125,7 +125,7 @@ func (l *ledger) shortage(pod *corev1.Pod, allocatable corev1.ResourceList) verd
 			used.Add(h.requests[name])
 		}
 		// What a pod holds already is never in question, even if the node has since shrunk.
-		wanted, capacity, total := need.requests[name], allocatable[name], used.DeepCopy()
+		wanted, capacity, total := need.requests[name], allocatable[name], used
 		if total.Add(wanted); wanted.Cmp(l.held[pod.UID].requests[name]) > 0 && total.Cmp(capacity) > 0 {
 			return verdict{"OutOf" + string(name), fmt.Sprintf("Node didn't have enough resource: %s, requested: %s, used: %s, capacity: %s", name, &wanted, &used, &capacity)}
 		}

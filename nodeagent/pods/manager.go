@@ -15,7 +15,6 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
@@ -260,7 +259,7 @@ func (m *Manager) wakePod(ctx context.Context, uid types.UID) {
 		w.wakeUp.Raise()
 		return
 	}
-	m.hire(ctx, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}, func(in *inbox) { in.gone = true })
+	m.hire(ctx, &corev1.Pod{UID: uid}, func(in *inbox) { in.gone = true })
 }
 
 func (m *Manager) hasWorker(uid types.UID) bool {
@@ -293,7 +292,7 @@ func (m *Manager) allocatable() corev1.ResourceList { return m.Node.Current().St
 func (m *Manager) serviceEnv(pod *corev1.Pod) map[string]string {
 	// The first pod may start before the server has made this Service.
 	services := []*corev1.Service{{
-		ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"},
+		Name: "kubernetes",
 		Spec: corev1.ServiceSpec{
 			ClusterIP: m.Cluster.APIAddr().String(),
 			Ports:     []corev1.ServicePort{{Name: "https", Port: 443, Protocol: corev1.ProtocolTCP}},

@@ -182,7 +182,7 @@ func TestSomeValuesAreRefused(t *testing.T) {
 		"host users":          {corev1.PodSpec{HostUsers: new(true)}, ""},
 		"Windows":             {corev1.PodSpec{OS: &corev1.PodOS{Name: corev1.Windows}}, "spec.os"},
 		"pod limits":          {corev1.PodSpec{Resources: &corev1.ResourceRequirements{Limits: corev1.ResourceList{"cpu": resource.MustParse("1")}}}, "spec.resources.limits"},
-		"huge pages":          {corev1.PodSpec{Volumes: []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: "HugePages"}}}}}, "medium"},
+		"huge pages":          {corev1.PodSpec{Volumes: []corev1.Volume{{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: "HugePages"}}}}, "medium"},
 		"AppArmor":            {one(corev1.Container{SecurityContext: &corev1.SecurityContext{AppArmorProfile: &corev1.AppArmorProfile{Type: "RuntimeDefault"}}}), "AppArmor is not enabled"},
 		"no AppArmor":         {one(corev1.Container{SecurityContext: &corev1.SecurityContext{AppArmorProfile: &corev1.AppArmorProfile{Type: "Unconfined"}}}), ""},
 		"recursive read-only": {one(corev1.Container{VolumeMounts: []corev1.VolumeMount{{RecursiveReadOnly: new(corev1.RecursiveReadOnlyEnabled)}}}), "Docker 25"},

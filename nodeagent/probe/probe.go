@@ -110,7 +110,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 func (t Target) exec(ctx context.Context, args []string) error {
 	var output head
-	err := t.Exec(ctx, engine.Command{Args: args, Stdio: engine.Stdio{Out: &output, Err: &output}, KillOnCancel: true})
+	err := t.Exec(ctx, engine.Command{Args: args, Out: &output, Err: &output, KillOnCancel: true})
 	if _, ran := errors.AsType[engine.ExitError](err); ran {
 		if text := strings.ToValidUTF8(string(bytes.TrimSpace(output)), "?"); text != "" {
 			return fmt.Errorf("%w: %s", err, text)

@@ -39,7 +39,7 @@ func TestReadersHearOfChangesUntilTheyClose(t *testing.T) {
 		}
 		return reader.ConfigMap(t.Context(), "c")
 	}
-	_, err := client.ConfigMaps("default").Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "c"}, Data: map[string]string{"k": "v"}}, metav1.CreateOptions{})
+	_, err := client.ConfigMaps("default").Create(t.Context(), &corev1.ConfigMap{Name: "c", Data: map[string]string{"k": "v"}}, metav1.CreateOptions{})
 	if got, err := after(err); err != nil || got.Data["k"] != "v" {
 		t.Errorf("once it exists: %v, %v", got, err)
 	}

@@ -39,8 +39,8 @@ func parseLogRequest(query url.Values, now time.Time) (logRequest, error) {
 		return &n
 	}
 	r := logRequest{
-		LogOptions: engine.LogOptions{Follow: flag("follow"), Timestamps: flag("timestamps"), TailLines: number("tailLines", 0)},
-		previous:   flag("previous"), limit: math.MaxInt64, stream: query.Get("stream"),
+		Follow: flag("follow"), Timestamps: flag("timestamps"), TailLines: number("tailLines", 0),
+		previous: flag("previous"), limit: math.MaxInt64, stream: query.Get("stream"),
 	}
 	if limit := number("limitBytes", 1); limit != nil {
 		r.limit = *limit

@@ -18,7 +18,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/nodeagent/engine"
@@ -92,7 +91,7 @@ func metrics(sources ...prometheus.Collector) http.HandlerFunc {
 }
 
 func (s *Server) list(w http.ResponseWriter, _ *http.Request) {
-	list := corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, Items: []corev1.Pod{}}
+	list := corev1.PodList{APIVersion: "v1", Kind: "PodList", Items: []corev1.Pod{}}
 	for _, pod := range s.Pods.Pods() {
 		list.Items = append(list.Items, *pod.Pod)
 	}

@@ -41,7 +41,7 @@ func asProjected(v *corev1.Volume) (*corev1.ProjectedVolumeSource, error) {
 		})
 	case s != nil:
 		return one(s.DefaultMode, s.DefaultUser, corev1.VolumeProjection{
-			Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: s.SecretName}, Items: s.Items, Optional: s.Optional},
+			Secret: &corev1.SecretProjection{Name: s.SecretName, Items: s.Items, Optional: s.Optional},
 		})
 	case d != nil:
 		return one(d.DefaultMode, d.DefaultUser, corev1.VolumeProjection{DownwardAPI: &corev1.DownwardAPIProjection{Items: d.Items}})

@@ -139,8 +139,8 @@ func (f *fleet) churn(ctx context.Context, round int) error {
 	running.Go(func() { node.Run(joined) })
 	running.Go(func() { node.Listen(joined) })
 
-	_, namespaceErr := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: space}}, metav1.CreateOptions{})
-	_, secretErr := core.Secrets(space).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: space}, StringData: map[string]string{"KEY": space}}, metav1.CreateOptions{})
+	_, namespaceErr := core.Namespaces().Create(ctx, &corev1.Namespace{Name: space}, metav1.CreateOptions{})
+	_, secretErr := core.Secrets(space).Create(ctx, &corev1.Secret{Name: space, StringData: map[string]string{"KEY": space}}, metav1.CreateOptions{})
 	if err := errors.Join(namespaceErr, secretErr, f.deployTwice(ctx, space)); err != nil {
 		return err
 	}
@@ -168,7 +168,7 @@ func (f *fleet) deployTwice(ctx context.Context, space string) error {
 		d := newDeployment(fmt.Sprint(space, "-of-", count), count)
 		spec := &d.Spec.Template.Spec
 		spec.TerminationGracePeriodSeconds = new(int64(1))
-		spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: space}}}}
+		spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{Name: space}}}
 		spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
 			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: onRealHost, Values: []string{f.host.Name()}}}}},
 		}}}

@@ -57,7 +57,7 @@ type fleet struct {
 
 // newFleet returns once the nodes can take pods. The caller must close it, even after an error.
 func newFleet(ctx context.Context, host *lab.Host, s system, nodes int) (f *fleet, err error) {
-	f = &fleet{session: session{host: host}}
+	f = &fleet{host: host}
 	// When the server restarts, every node would complain.
 	f.background, f.stop = context.WithCancel(klog.NewContext(ctx, logr.Discard()))
 	if f.config, err = f.connect(ctx, s); err != nil {
@@ -95,7 +95,7 @@ func (f *fleet) register(ctx context.Context, number int) (*simnode.Node, error)
 	if err != nil {
 		return nil, err
 	}
-	r := &certificatesv1.CertificateSigningRequest{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: certificatesv1.CertificateSigningRequestSpec{
+	r := &certificatesv1.CertificateSigningRequest{Name: name, Spec: certificatesv1.CertificateSigningRequestSpec{
 		SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
 	}}
 	if r.Spec.Request, err = certutil.MakeCSR(private, &pkix.Name{CommonName: cluster.NodeUserPrefix + name, Organization: []string{user.NodesGroup}}, nil, nil); err != nil {
@@ -135,13 +135,13 @@ func (f *fleet) count(ctx context.Context, client cache.Getter, resource string,
 func newDeployment(name string, replicas int) *appsv1.Deployment {
 	t := template(name)
 	return &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: t.Labels}, Template: t},
+		Name: name,
+		Spec: appsv1.DeploymentSpec{Replicas: new(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: t.Labels}, Template: t},
 	}
 }
 
 func newService(name, app string) *corev1.Service {
-	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Selector: template(app).Labels, Ports: []corev1.ServicePort{{Port: port}}}}
+	return &corev1.Service{Name: name, Spec: corev1.ServiceSpec{Selector: template(app).Labels, Ports: []corev1.ServicePort{{Port: port}}}}
 }
 
 // bind makes one Deployment, and returns the time until all its pods have a node.

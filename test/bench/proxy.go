@@ -163,12 +163,12 @@ func backend(n int) netip.Addr { return netip.AddrFrom4([4]byte{198, 18, byte(n 
 func (s *session) createBackedService(ctx context.Context, i int) (*discoveryv1.EndpointSlice, error) {
 	name := fmt.Sprint("service-", i)
 	if _, err := s.client.CoreV1().Services(namespace).Create(ctx, &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: port}}},
+		Name: name, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: port}}},
 	}, metav1.CreateOptions{}); err != nil {
 		return nil, err
 	}
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta:  metav1.ObjectMeta{Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name}},
+		Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name},
 		AddressType: discoveryv1.AddressTypeIPv4, Ports: []discoveryv1.EndpointPort{{Port: new(int32(port))}},
 	}
 	for j := range podsPerService {

@@ -194,7 +194,7 @@ func (s *session) sampleCalls(ctx context.Context) (latencies []time.Duration, _
 		calls.Go(func() (err error) {
 			began := time.Now()
 			if n%2 == 0 {
-				_, err = maps.Create(lasting, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "sample-"}}, metav1.CreateOptions{})
+				_, err = maps.Create(lasting, &corev1.ConfigMap{GenerateName: "sample-"}, metav1.CreateOptions{})
 			} else {
 				_, err = maps.Get(lasting, cluster.RootCAConfigMap, metav1.GetOptions{})
 			}

@@ -49,8 +49,8 @@ func (s *session) connect(ctx context.Context, system system) (config *rest.Conf
 
 func template(app string) corev1.PodTemplateSpec {
 	return corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Name: app, Labels: map[string]string{"app": app}},
-		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: lab.Image, Command: []string{"httpd", "-f", "-p", fmt.Sprint(port)}}}},
+		Name: app, Labels: map[string]string{"app": app},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: lab.Image, Command: []string{"httpd", "-f", "-p", fmt.Sprint(port)}}}},
 	}
 }
 
@@ -154,7 +154,7 @@ func (s *session) writes(ctx context.Context, name string) error {
 		group.Go(func() error {
 			for i := range total / clients {
 				if _, err := s.client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{
-					ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf("%s-%d-%d", name, client, i)}, Data: map[string]string{"key": "value"},
+					Name: fmt.Sprintf("%s-%d-%d", name, client, i), Data: map[string]string{"key": "value"},
 				}, metav1.CreateOptions{}); err != nil {
 					return err
 				}

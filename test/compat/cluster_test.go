@@ -63,7 +63,7 @@ func (c *cluster) resource(obj *object) (dynamic.ResourceInterface, error) {
 // ensureNamespace returns once pods can be created in the namespace.
 func (c *cluster) ensureNamespace(t *testing.T, name string) {
 	t.Helper()
-	_, err := c.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	_, err := c.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{Name: name}, metav1.CreateOptions{})
 	if apierrors.IsInvalid(err) {
 		return
 	}

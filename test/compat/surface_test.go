@@ -117,7 +117,7 @@ func (c *cluster) bind(t *testing.T, role string) {
 	t.Helper()
 	c.ensureNamespace(t, seedNamespace)
 	_, err := c.RbacV1().RoleBindings(seedNamespace).Create(t.Context(), &rbacv1.RoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: role}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role},
+		Name: role, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: role},
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: role}},
 	}, metav1.CreateOptions{})
 	if err == nil {

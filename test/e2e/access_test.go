@@ -51,7 +51,7 @@ func TestEachCallerAgainstEachPort(t *testing.T) {
 		"service account": {token("default"), 403, 403},
 		"viewer":          {token("view"), 403, 403},
 		"editor":          {token("edit"), 403, 403},
-		"node":            {&rest.Config{TLSClientConfig: rest.TLSClientConfig{CertFile: nodeFile, KeyFile: nodeFile}}, 200, 403},
+		"node":            {&rest.Config{CertFile: nodeFile, KeyFile: nodeFile}, 200, 403},
 		"administrator":   {rest.CopyConfig(c.config), 200, 200},
 	} {
 		tc.config.CAData, tc.config.Dial = c.config.CAData, c.outside.DialContext

@@ -200,7 +200,7 @@ type namespace struct {
 
 func (c *cluster) namespace(t *testing.T) *namespace {
 	t.Helper()
-	ns, err := c.client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}, metav1.CreateOptions{})
+	ns, err := c.client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{GenerateName: "test-"}, metav1.CreateOptions{})
 	must(t, err)
 	n := &namespace{cluster: c, t: t, name: ns.Name}
 	t.Cleanup(func() {

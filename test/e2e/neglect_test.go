@@ -115,7 +115,7 @@ func TestWritesAreRefusedBeforeTheDiskFills(t *testing.T) {
 	c.up(t, flags...)
 	maps := c.client.CoreV1().ConfigMaps("default")
 	add := func(name string) error {
-		_, err := maps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"a": strings.Repeat("x", 1e6)}}, metav1.CreateOptions{})
+		_, err := maps.Create(t.Context(), &corev1.ConfigMap{Name: name, Data: map[string]string{"a": strings.Repeat("x", 1e6)}}, metav1.CreateOptions{})
 		return err
 	}
 	stored, err := 0, add("m0")

@@ -48,7 +48,7 @@ func TestTheShippedNginxConfigurationFrontsTheAPI(t *testing.T) {
 	n.kubectl("create", "rolebinding", "user", "--clusterrole=edit", "--serviceaccount="+n.name+":default")
 	withToken := &rest.Config{
 		Host: "https://" + front + ":8443", BearerToken: n.kubectl("create", "token", "default"),
-		TLSClientConfig: rest.TLSClientConfig{CAData: root.Cert}, Dial: server.DialContext,
+		CAData: root.Cert, Dial: server.DialContext,
 	}
 	for name, config := range map[string]*rest.Config{"passed": server.config, "ended": withToken} {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -56,7 +56,7 @@ func TestTheShippedNginxConfigurationFrontsTheAPI(t *testing.T) {
 		client := kubernetes.NewForConfigOrDie(config).CoreV1()
 		watch, err := client.ConfigMaps(n.name).Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name})
 		must(t, err)
-		_, err = client.ConfigMaps(n.name).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+		_, err = client.ConfigMaps(n.name).Create(ctx, &corev1.ConfigMap{Name: name}, metav1.CreateOptions{})
 		must(t, err)
 		if event := <-watch.ResultChan(); event.Type != "ADDED" {
 			t.Errorf("with TLS %s, the watch gave %v", name, event)

@@ -99,7 +99,7 @@ func (p *podTest) sh(script string, args ...string) string {
 // build parses a spec. A container with no image runs its one argument as a script, or else idles.
 func (p *podTest) build(name, spec string) *corev1.Pod {
 	p.Helper()
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}}}
+	pod := &corev1.Pod{Name: name, Labels: map[string]string{"app": name}}
 	p.must(yaml.UnmarshalStrict([]byte(strings.ReplaceAll(spec, "IDLE", podIdle)), &pod.Spec))
 	pod.Spec.NodeName = p.host.Name()
 	for c := range podspec.Containers(pod) {
@@ -325,7 +325,7 @@ func (p *podTest) proxy(path string) []byte {
 
 func (p *podTest) setConfigMap(name string, data map[string]string) {
 	p.Helper()
-	client, cm := p.client.CoreV1().ConfigMaps(p.ns), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}
+	client, cm := p.client.CoreV1().ConfigMaps(p.ns), &corev1.ConfigMap{Name: name, Data: data}
 	_, err := client.Create(p.Context(), cm, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		_, err = client.Update(p.Context(), cm, metav1.UpdateOptions{})
@@ -335,7 +335,7 @@ func (p *podTest) setConfigMap(name string, data map[string]string) {
 
 func (p *podTest) setSecret(name string, kind corev1.SecretType, key, value string) {
 	p.Helper()
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Type: kind, Data: map[string][]byte{key: []byte(value)}}
+	secret := &corev1.Secret{Name: name, Type: kind, Data: map[string][]byte{key: []byte(value)}}
 	_, err := p.client.CoreV1().Secrets(p.ns).Create(p.Context(), secret, metav1.CreateOptions{})
 	p.must(err)
 }

@@ -166,7 +166,7 @@ containers:
 func TestPodRunsWithTheHandlerOfItsRuntimeClass(t *testing.T) {
 	p := newPodTest(t)
 	for name, handler := range map[string]string{"known": "runc", "unknown": "no-such-runtime"} {
-		class := &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: p.ns + "-" + name}, Handler: handler}
+		class := &nodev1.RuntimeClass{Name: p.ns + "-" + name, Handler: handler}
 		_, err := p.client.NodeV1().RuntimeClasses().Create(t.Context(), class, metav1.CreateOptions{})
 		p.must(err)
 		p.create(name, "{runtimeClassName: "+class.Name+", containers: [{name: app}]}")

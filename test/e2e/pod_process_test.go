@@ -34,7 +34,7 @@ containers:
 func TestPodKnowsItsAddressAndNames(t *testing.T) {
 	p := newPodTest(t)
 	service, err := p.client.CoreV1().Services(p.ns).Create(t.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "my-db"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 5432}}},
+		Name: "my-db", Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 5432}}},
 	}, metav1.CreateOptions{})
 	p.must(err)
 	got := p.output("p", `

@@ -169,7 +169,7 @@ func TestPodPortOfTheAgentAdmitsOnlyThoseWithRights(t *testing.T) {
 	p := newPodTest(t)
 	token := func(account string) string {
 		accounts := p.client.CoreV1().ServiceAccounts(p.ns)
-		_, err := accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: account}}, metav1.CreateOptions{})
+		_, err := accounts.Create(t.Context(), &corev1.ServiceAccount{Name: account}, metav1.CreateOptions{})
 		p.must(err)
 		reply, err := accounts.CreateToken(t.Context(), account, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
 		p.must(err)

@@ -91,7 +91,7 @@ func TestThreeServersOutliveAnyOne(t *testing.T) {
 	died := time.Now()
 	n = n.on(second)
 	eventually(t, "the API takes a write", func() error {
-		_, err := second.client.CoreV1().ConfigMaps(n.name).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "a"}}, metav1.CreateOptions{})
+		_, err := second.client.CoreV1().ConfigMaps(n.name).Create(t.Context(), &corev1.ConfigMap{GenerateName: "a"}, metav1.CreateOptions{})
 		return err
 	})
 	answered := time.Since(died)
@@ -115,7 +115,7 @@ func TestThreeServersOutliveAnyOne(t *testing.T) {
 
 	t.Log("the first server returns at another address, far behind")
 	for i := range 300 {
-		_, err := second.client.CoreV1().ConfigMaps(n.name).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("c", i)}}, metav1.CreateOptions{})
+		_, err := second.client.CoreV1().ConfigMaps(n.name).Create(t.Context(), &corev1.ConfigMap{Name: fmt.Sprint("c", i)}, metav1.CreateOptions{})
 		must(t, err)
 	}
 	must(t, first.PowerOn(t.Context()))

@@ -137,7 +137,7 @@ func (h *host) eventually(what string, check func() error) {
 // create makes a pod whose containers each run their one argument as a script.
 func (h *host) create(name, spec string) {
 	h.Helper()
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	pod := &corev1.Pod{Name: name}
 	h.must(yaml.UnmarshalStrict([]byte(spec), &pod.Spec))
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(1))
 	for i := range pod.Spec.Containers {

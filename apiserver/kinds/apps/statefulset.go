@@ -109,9 +109,9 @@ func withClaimVolumes(set *appsv1.StatefulSet) *corev1.PodTemplateSpec {
 	template := set.Spec.Template.DeepCopy()
 	for _, claim := range set.Spec.VolumeClaimTemplates {
 		volumes := slices.DeleteFunc(template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == claim.Name })
-		template.Spec.Volumes = append(volumes, corev1.Volume{Name: claim.Name, VolumeSource: corev1.VolumeSource{
-			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name},
-		}})
+		template.Spec.Volumes = append(volumes, corev1.Volume{
+			Name: claim.Name, PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name},
+		})
 	}
 	return template
 }

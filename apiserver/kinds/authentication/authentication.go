@@ -39,8 +39,8 @@ func Install(r *registry.Registry, core *registry.Version, issuer *authn.Issuer,
 				return nil, errors.New("the request has no user")
 			}
 			return &authenticationv1.SelfSubjectReview{
-				ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Now()},
-				Status:     authenticationv1.SelfSubjectReviewStatus{UserInfo: userInfo(caller)},
+				CreationTimestamp: metav1.Now(),
+				Status:            authenticationv1.SelfSubjectReviewStatus{UserInfo: userInfo(caller)},
 			}, nil
 		},
 	})

@@ -1,4 +1,3 @@
-//nolint:staticcheck // Endpoints is deprecated, and still a stable kind.
 package core
 
 import (

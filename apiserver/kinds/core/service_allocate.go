@@ -127,11 +127,9 @@ func (a *allocator) claims(s *corev1.Service) (store.Claims, error) {
 		return claims, nil
 	}
 	claims[a.ips.key(ipNumber(addr))], err = runtime.Encode(a.ipCodec, &networkingv1.IPAddress{
-		ObjectMeta: metav1.ObjectMeta{
-			Name: addr.String(), UID: uuid.NewUUID(), CreationTimestamp: metav1.Now(),
-			Labels: map[string]string{networkingv1.LabelIPAddressFamily: string(corev1.IPv4Protocol), networkingv1.LabelManagedBy: IPAllocator},
-		},
-		Spec: networkingv1.IPAddressSpec{ParentRef: &networkingv1.ParentReference{Resource: "services", Namespace: s.Namespace, Name: s.Name}},
+		Name: addr.String(), UID: uuid.NewUUID(), CreationTimestamp: metav1.Now(),
+		Labels: map[string]string{networkingv1.LabelIPAddressFamily: string(corev1.IPv4Protocol), networkingv1.LabelManagedBy: IPAllocator},
+		Spec:   networkingv1.IPAddressSpec{ParentRef: &networkingv1.ParentReference{Resource: "services", Namespace: s.Namespace, Name: s.Name}},
 	})
 	return claims, err
 }

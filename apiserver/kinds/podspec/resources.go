@@ -112,7 +112,7 @@ func Fill(list *corev1.ResourceList, from corev1.ResourceList) {
 			*list = corev1.ResourceList{}
 		}
 		if _, set := (*list)[name]; !set {
-			(*list)[name] = amount.DeepCopy()
+			(*list)[name] = amount
 		}
 	}
 }

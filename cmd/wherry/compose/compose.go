@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -32,7 +33,7 @@ const (
 
 // projectID returns the value of ProjectLabel. It tells my_app from my-app, which get the same namespace.
 func projectID(name string) string {
-	if name = strings.ToLower(name); len(validation.IsValidLabelValue(name)) == 0 {
+	if name = strings.ToLower(name); len(content.IsLabelValue(name)) == 0 {
 		return name
 	}
 	return ObjectName(name)

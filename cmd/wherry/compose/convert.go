@@ -91,7 +91,7 @@ func (s *Stack) LeftToUp() (notes []string) {
 
 // WriteYAML writes the namespace and the objects as kubectl apply takes them.
 func (s *Stack) WriteYAML(out io.Writer) error {
-	for _, obj := range slices.Insert(s.Objects(), 0, client.Object(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}})) {
+	for _, obj := range slices.Insert(s.Objects(), 0, client.Object(&corev1.Namespace{Name: s.Namespace})) {
 		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
 		if err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/util/jsonpath"
@@ -181,7 +182,7 @@ func TestNoServiceLosesSightOfItsClaim(t *testing.T) {
 		"the service is renamed": {`services: {plain: {image: a}}`, host, "its data stays in persistentvolumeclaim/known-var-db", "<nil>"},
 	} {
 		var out strings.Builder
-		r := &run{Options: Options{Out: &out}, host: c.host}
+		r := &run{Out: &out, host: c.host}
 		if r.stack, err = convert(t, c.file, c.host); err != nil {
 			t.Fatal(err)
 		}
@@ -196,7 +197,7 @@ func TestProjectsOfLikeNamesAreToldApart(t *testing.T) {
 	if a, b := projectID("my_app"), projectID("my-app"); a == b {
 		t.Errorf("both are %s", a)
 	}
-	if id := projectID("app_"); len(validation.IsValidLabelValue(id)) > 0 {
+	if id := projectID("app_"); len(content.IsLabelValue(id)) > 0 {
 		t.Errorf("%s cannot be a label", id)
 	}
 }

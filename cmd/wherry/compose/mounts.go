@@ -180,7 +180,7 @@ func (t *translation) files() {
 		} else {
 			object.BinaryData = map[string][]byte{fileKey: data}
 		}
-		volume := &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: object.Name}, DefaultMode: modeOf(ref.Mode)}
+		volume := &corev1.ConfigMapVolumeSource{Name: object.Name, DefaultMode: modeOf(ref.Mode)}
 		t.file("configs", "/", types.FileReferenceConfig(ref), object, corev1.VolumeSource{ConfigMap: volume})
 	}
 	for _, ref := range t.Secrets {

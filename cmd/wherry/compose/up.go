@@ -15,7 +15,6 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -176,7 +175,7 @@ func findHost(ctx context.Context, api client.Client) (Host, error) {
 
 // rehearse has the server judge every object, and makes sure that none would replace someone else's.
 func (r *run) rehearse(ctx context.Context) error {
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace}}
+	namespace := &corev1.Namespace{Name: r.Namespace}
 	if err := r.api.Get(ctx, client.ObjectKeyFromObject(namespace), namespace); apierrors.IsNotFound(err) {
 		if err := r.api.Create(ctx, namespace); client.IgnoreAlreadyExists(err) != nil {
 			return err

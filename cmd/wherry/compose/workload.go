@@ -13,8 +13,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 )
 
@@ -39,7 +39,7 @@ func (c *converter) service(s types.ServiceConfig) {
 	t := &translation{converter: c, workload: w, ServiceConfig: s, path: "services." + s.Name, image: c.host.Images[s.Name]}
 	c.screen(t.path, s, serviceKeys)
 	template := corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Labels: t.selector()},
+		Labels: t.selector(),
 		Spec: corev1.PodSpec{
 			Containers: []corev1.Container{{Name: ObjectName(s.Name)}},
 			// A link such as DB_PORT=tcp://... would clash with an image's own variables, and the token with /run/secrets.
@@ -187,7 +187,7 @@ func (t *translation) health() {
 		command = []string{"/bin/sh", "-c", strings.Join(command, " ")}
 	}
 	t.container.ReadinessProbe = &corev1.Probe{
-		ProbeHandler:     corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: literal(command...)}},
+		Exec:             &corev1.ExecAction{Command: literal(command...)},
 		PeriodSeconds:    seconds(own.Interval, cmp.Or(image.Interval, defaultTime)),
 		TimeoutSeconds:   seconds(own.Timeout, cmp.Or(image.Timeout, defaultTime)),
 		FailureThreshold: int32(min(cmp.Or(ptr.Deref(own.Retries, 0), image.Retries, defaultRetries), math.MaxInt32)),
@@ -199,7 +199,7 @@ func (t *translation) annotate() {
 	maps.Copy(all, t.Labels)
 	maps.Copy(all, t.Annotations)
 	for _, key := range sortedKeys(all) {
-		if len(validation.IsQualifiedName(strings.ToLower(key))) > 0 {
+		if len(content.IsLabelKey(strings.ToLower(key))) > 0 {
 			t.note(t.path+".labels."+key, "has no effect: it cannot be the key of an annotation")
 		} else {
 			metav1.SetMetaDataAnnotation(&t.template.ObjectMeta, key, all[key])

@@ -69,8 +69,8 @@ func (e *exam) kernel(context.Context) {
 	}
 	var veth, tunnel, rules error
 	if err := hostnet.InScratchNamespace(func() error {
-		veth = netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "a"}, PeerName: "b"})
-		tunnel = netlink.LinkAdd(&netlink.Vxlan{LinkAttrs: netlink.LinkAttrs{Name: "c"}, VxlanId: 1})
+		veth = netlink.LinkAdd(&netlink.Veth{Name: "a", PeerName: "b"})
+		tunnel = netlink.LinkAdd(&netlink.Vxlan{Name: "c", VxlanId: 1})
 		rules = nft.CheckKernel()
 		return nil
 	}); err != nil {

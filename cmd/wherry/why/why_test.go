@@ -114,7 +114,7 @@ func TestCausesOnACluster(t *testing.T) {
 	}
 	t.Run("a finalizer holds a namespace", func(t *testing.T) {
 		create(t, "held", `{apiVersion: v1, kind: ConfigMap, metadata: {name: a, finalizers: [example.com/keep]}}`)
-		if err := c.reader.Delete(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "held"}}); err != nil {
+		if err := c.reader.Delete(t.Context(), &corev1.Namespace{Name: "held"}); err != nil {
 			t.Fatal(err)
 		}
 		awaitReport(t, func() (Report, error) { return c.One(t.Context(), "", "ns", "held") }, "namespace/held > configmap/a, in held", "example.com/keep", "/metadata/finalizers/0")
@@ -207,7 +207,7 @@ func TestANodeThatNeverReportedIsDead(t *testing.T) {
 
 func TestTheFixesForTwoFinalizersWorkInTurn(t *testing.T) {
 	now := metav1.Now()
-	got := newWorld(now.Time).deletion(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &now, Finalizers: []string{"x/a", "x/b"}}})
+	got := newWorld(now.Time).deletion(&corev1.ConfigMap{DeletionTimestamp: &now, Finalizers: []string{"x/a", "x/b"}})
 	if len(got) != 2 || !strings.Contains(got[0].Fix, "finalizers/1") || !strings.Contains(got[1].Fix, "finalizers/0") {
 		t.Errorf("got %+v", got)
 	}

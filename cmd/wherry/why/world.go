@@ -126,7 +126,7 @@ func only[T object](objects []object, wanted func(T) bool) []T {
 func (c *Client) observe(ctx context.Context, namespace string) (*world, error) {
 	// Only the names of these matter, so their contents are never fetched.
 	names := func(kind string) client.ObjectList {
-		return &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: kind + "List"}}
+		return &metav1.PartialObjectMetadataList{APIVersion: "v1", Kind: kind + "List"}
 	}
 	lists := []client.ObjectList{
 		&corev1.NodeList{}, &appsv1.DeploymentList{}, &appsv1.StatefulSetList{}, &appsv1.DaemonSetList{}, &batchv1.CronJobList{},

@@ -26,10 +26,10 @@ func TestSelectingFindsWhatTryingEverySelectorWould(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		informer := toolscache.NewSharedIndexInformer(&toolscache.ListWatch{}, &budget{}, 0, toolscache.Indexers{})
 		selecting := Store[*budget]{&watched{m: &Manager{}, informer: informer}}.Selecting(func(b *budget) *metav1.LabelSelector { return b.Spec.Selector })
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Labels: someLabels.Draw(t, "pod")}}
+		pod := &corev1.Pod{Namespace: "a", Labels: someLabels.Draw(t, "pod")}
 		var want []*budget
 		for i, s := range rapid.SliceOfN(rapid.Ptr(selector, true), 0, 30).Draw(t, "selectors") {
-			b := &budget{ObjectMeta: metav1.ObjectMeta{Namespace: word.Draw(t, "namespace"), Name: fmt.Sprintf("%02d", i)}, Spec: policyv1.PodDisruptionBudgetSpec{Selector: s}}
+			b := &budget{Namespace: word.Draw(t, "namespace"), Name: fmt.Sprintf("%02d", i), Spec: policyv1.PodDisruptionBudgetSpec{Selector: s}}
 			if err := informer.GetIndexer().Add(b); err != nil {
 				t.Fatal(err)
 			}

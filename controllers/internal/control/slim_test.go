@@ -43,8 +43,8 @@ func TestReplicasShareTheirTemplateInTheCache(t *testing.T) {
 	s := newSlimmer()
 	replica := func(name string) *corev1.Pod {
 		return &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Name: name, ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "kubectl"}}},
-			Spec:       corev1.PodSpec{NodeName: name, Containers: []corev1.Container{{Image: "app"}}},
+			Name: name, ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "kubectl"}},
+			Spec: corev1.PodSpec{NodeName: name, Containers: []corev1.Container{{Image: "app"}}},
 		}
 	}
 	pass := func(p *corev1.Pod) *corev1.Pod {

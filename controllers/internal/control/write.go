@@ -86,8 +86,8 @@ func Unchanged(obj client.Object) client.DeleteOption {
 // Bind assigns a pod to a node and returns once the cache shows that.
 func (m *Manager) Bind(ctx context.Context, pod *corev1.Pod, node string) error {
 	binding := &corev1.Binding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
-		Target:     corev1.ObjectReference{Kind: "Node", Name: node},
+		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID,
+		Target: corev1.ObjectReference{Kind: "Node", Name: node},
 	}
 	if err := m.Live.SubResource("binding").Create(ctx, pod, binding); err != nil {
 		return m.settle(ctx, pod, err)

@@ -16,12 +16,12 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/controllers/internal/control"
@@ -116,13 +116,11 @@ func (k *Keeper[O]) newRevision(owner O, spec Spec, number int64) (*appsv1.Contr
 	patch, err := json.Marshal(map[string]any{"spec": map[string]any{"template": template}})
 	hash := Hash(spec.Template, spec.Collisions)
 	revision := &appsv1.ControllerRevision{
-		ObjectMeta: metav1.ObjectMeta{
-			// A StatefulSet's pods carry this name as a label.
-			Namespace: owner.GetNamespace(), Name: Name(owner.GetName(), hash, validation.LabelValueMaxLength),
-			Labels: maps.Clone(spec.Template.Labels), Annotations: maps.Clone(owner.GetAnnotations()),
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(owner, k.kind)},
-		},
-		Data: runtime.RawExtension{Raw: patch}, Revision: number,
+		// A StatefulSet's pods carry this name as a label.
+		Namespace: owner.GetNamespace(), Name: Name(owner.GetName(), hash, content.LabelValueMaxLength),
+		Labels: maps.Clone(spec.Template.Labels), Annotations: maps.Clone(owner.GetAnnotations()),
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(owner, k.kind)},
+		Data:            runtime.RawExtension{Raw: patch}, Revision: number,
 	}
 	delete(revision.Annotations, corev1.LastAppliedConfigAnnotation)
 	metav1.SetMetaDataLabel(&revision.ObjectMeta, appsv1.ControllerRevisionHashLabelKey, hash)

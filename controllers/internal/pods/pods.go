@@ -101,12 +101,10 @@ func Share(amount *intstr.IntOrString, total int32, roundUp bool) int32 {
 func FromTemplate(template *corev1.PodTemplateSpec, owner metav1.Object, kind schema.GroupVersionKind) *corev1.Pod {
 	template = template.DeepCopy()
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: owner.GetNamespace(), GenerateName: owner.GetName() + "-",
-			Labels: template.Labels, Annotations: template.Annotations, Finalizers: template.Finalizers,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(owner, kind)},
-		},
-		Spec: template.Spec,
+		Namespace: owner.GetNamespace(), GenerateName: owner.GetName() + "-",
+		Labels: template.Labels, Annotations: template.Annotations, Finalizers: template.Finalizers,
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(owner, kind)},
+		Spec:            template.Spec,
 	}
 }
 

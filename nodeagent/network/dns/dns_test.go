@@ -12,9 +12,7 @@ import (
 	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 
 	"wherry.dev/wherry/internal/cluster"
 	"wherry.dev/wherry/nodeagent/network/catalog"
@@ -35,22 +33,22 @@ func fixture(t testing.TB, upstream ...netip.AddrPort) responder {
 		"alias":  {Type: corev1.ServiceTypeExternalName, ExternalName: "web.shop.svc.cluster.local"},
 		"circle": {Type: corev1.ServiceTypeExternalName, ExternalName: "circle.shop.svc.cluster.local"},
 	} {
-		_ = services.GetIndexer().Add(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Annotations: map[string]string{
+		_ = services.GetIndexer().Add(&corev1.Service{Namespace: "shop", Name: name, Annotations: map[string]string{
 			cluster.AliasesAnnotation: map[string]string{"web": "both,db,api.other.svc,api.other.svc.cluster.local", "db": "both, My_db,\nsql.internal"}[name],
-		}}, Spec: spec})
+		}, Spec: spec})
 	}
 	endpoints := map[string][]discoveryv1.Endpoint{"db": {
-		{Addresses: []string{"10.52.0.2"}, Hostname: ptr.To("db-0")},
+		{Addresses: []string{"10.52.0.2"}, Hostname: new("db-0")},
 		{Addresses: []string{"10.52.0.3"}},
-		{Addresses: []string{"10.52.0.4"}, Hostname: ptr.To("db-2"), Conditions: discoveryv1.EndpointConditions{Ready: ptr.To(false)}},
+		{Addresses: []string{"10.52.0.4"}, Hostname: new("db-2"), Conditions: discoveryv1.EndpointConditions{Ready: new(false)}},
 	}}
 	for i := range 200 {
 		endpoints["big"] = append(endpoints["big"], discoveryv1.Endpoint{Addresses: []string{fmt.Sprint("10.52.1.", i)}})
 	}
 	for name, list := range endpoints {
 		_ = endpointSlices.GetIndexer().Add(&discoveryv1.EndpointSlice{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name, corev1.IsHeadlessService: ""}},
-			Endpoints:  list, Ports: []discoveryv1.EndpointPort{{Name: ptr.To("sql"), Port: ptr.To[int32](5432)}},
+			Namespace: "shop", Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: name, corev1.IsHeadlessService: ""},
+			Endpoints: list, Ports: []discoveryv1.EndpointPort{{Name: new("sql"), Port: new(int32(5432))}},
 		})
 	}
 	network := cluster.Network{PodCIDR: netip.MustParsePrefix("10.52.0.0/16"), ServiceCIDR: netip.MustParsePrefix("10.53.0.0/16")}

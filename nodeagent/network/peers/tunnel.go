@@ -34,8 +34,8 @@ func (p Peer) tunnelMAC() net.HardwareAddr {
 // ensureTunnel makes the tunnel reach exactly the given peers, and returns the routes through it.
 func ensureTunnel(self Peer, uplink netlink.LinkAttrs, far []Peer) ([]netlink.Route, error) {
 	want := &netlink.Vxlan{
-		LinkAttrs: netlink.LinkAttrs{Name: TunnelLink, MTU: uplink.MTU - tunnelOverhead, HardwareAddr: self.tunnelMAC(), TxQLen: -1},
-		VxlanId:   tunnelID, Port: cluster.OverlayPort, SrcAddr: self.Addr.AsSlice(),
+		Name: TunnelLink, MTU: uplink.MTU - tunnelOverhead, HardwareAddr: self.tunnelMAC(), TxQLen: -1,
+		VxlanId: tunnelID, Port: cluster.OverlayPort, SrcAddr: self.Addr.AsSlice(),
 	}
 	link, _ := netlink.LinkByName(TunnelLink) // If it cannot be read, adding it says why.
 	have, _ := link.(*netlink.Vxlan)

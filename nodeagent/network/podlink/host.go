@@ -14,7 +14,7 @@ import (
 
 const ethernetMTU = 1500
 
-var loopback = &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}
+var loopback = &netlink.Device{Index: 1}
 
 // Uplink describes the link that holds the node's address. If none does, it is a nameless Ethernet.
 func Uplink(nodeIP netip.Addr) netlink.LinkAttrs {

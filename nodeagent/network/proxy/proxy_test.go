@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/utils/ptr"
 	"pgregory.net/rapid"
 )
 
@@ -24,10 +23,10 @@ func TestEndpointChoice(t *testing.T) {
 			node := rapid.SampledFrom([]string{"here", "there"}).Draw(t, "node")
 			slice := &discoveryv1.EndpointSlice{
 				AddressType: discoveryv1.AddressTypeIPv4,
-				Ports:       []discoveryv1.EndpointPort{{Name: ptr.To("other"), Port: ptr.To[int32](1)}, {Port: ptr.To[int32](8080)}},
+				Ports:       []discoveryv1.EndpointPort{{Name: new("other"), Port: new(int32(1))}, {Port: new(int32(8080))}},
 				Endpoints: []discoveryv1.Endpoint{{
 					Addresses: []string{addr.Addr().String()}, NodeName: &node,
-					Conditions: discoveryv1.EndpointConditions{Ready: ptr.To(serving && !terminating), Serving: &serving, Terminating: &terminating},
+					Conditions: discoveryv1.EndpointConditions{Ready: new(serving && !terminating), Serving: &serving, Terminating: &terminating},
 				}},
 			}
 			all = append(all, slices.Repeat([]*discoveryv1.EndpointSlice{slice}, rapid.IntRange(1, 2).Draw(t, "copies"))...)

@@ -73,7 +73,7 @@ func run() error {
 			if err := manager.GetClient().Get(ctx, r.NamespacedName, greeting); err != nil {
 				return ctrl.Result{}, client.IgnoreNotFound(err)
 			}
-			owned := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name}}
+			owned := &corev1.ConfigMap{Namespace: r.Namespace, Name: r.Name}
 			_, err := ctrl.CreateOrUpdate(ctx, manager.GetClient(), owned, func() error { return ctrl.SetControllerReference(greeting, owned, manager.GetScheme()) })
 			return ctrl.Result{}, err
 		})); err != nil {
